@@ -8,7 +8,7 @@ URL := http://127.0.0.1:$(PORT)
 .PHONY: run test lint
 
 run: .venv/installed
-	@$(BIN)/genai-serving serve '$(MODEL)' --name mymodel --port $(PORT) & server=$$!; \
+	@$(BIN)/genai-serving serve --project . '$(MODEL)' --name mymodel --port $(PORT) & server=$$!; \
 	trap 'kill $$server 2>/dev/null; wait $$server' EXIT; trap exit INT TERM; \
 	until sleep 1; kill -0 $$server 2>/dev/null || exit 1; curl -sf $(URL)/health >/dev/null; do :; done; \
 	curl -sS $(URL)/v2/models/mymodel/infer -d '{"inputs": [{"prompt": "What is 1+1?"}]}'; \

@@ -43,10 +43,6 @@ def deploy(monkeypatch):
 
     def start(function):
         monkeypatch.setenv("SERVING_SPEC_ENV", function._get_serving_spec())
-        # Without this, the router asks the MLRun API about model monitoring.
-        monkeypatch.setattr(
-            mlrun.serving.routers, "get_model_endpoints_creation_task_status", lambda _: ("failed",) * 3
-        )
         context = nuclio_sdk.Context(logger=nuclio_sdk.Logger(level=40), worker_id=0)
         v2_serving_init(context, vars(onnx_genai_serving))
         return context
@@ -170,7 +166,7 @@ async def test_a_subclass_keeps_its_hooks(function, deploy, smol, monkeypatch):
 @pytest.mark.anyio
 async def test_deployed_requests_reach_the_engine_together(function, deploy, smol):
     context = deploy(function(model_name=str(smol.parent), model_path=smol.name))
-    steps = record_steps(context._server.graph["mymodel"]._object.model.engine._runner)
+    steps = record_steps(context._server.graph["mymodel"]._object.backend.engine._runner)
     body = FRANCE | {"search_options": {"min_length": 70, "max_length": 70}}
     responses = await asyncio.gather(*(invoke(context, body) for _ in range(12)))
     assert all(prediction(json.loads(response.body)).startswith(PARIS) for response in responses)
@@ -185,14 +181,15 @@ async def test_deployed_errors_are_json_and_data_url_is_never_read(function, dep
     for request, cause in [
         (invoke(context, data_url), "data_url"),
         (invoke(context, data_url, content_type="image/png"), "data_url"),
-        (invoke(context, json.dumps(data_url)), "data_url"),
-        (invoke(context, b"{"), "json"),
+        (invoke(context, json.dumps(data_url), "/"), "data_url"),
+        (invoke(context, b"{"), "not valid JSON"),
         (invoke(context, b""), "JSON object"),
         (invoke(context, {"input": []}), "inputs: Field required"),
         (invoke(context, {"inputs": ["word " * 9000]}), "context is 8192"),
-        (invoke(context, FRANCE, "/v2/models/other/infer"), "model other"),
+        (invoke(context, data_url, "/"), "data_url"),
     ]:
         response = await request
         assert (response.status_code, response.content_type) == (400, "application/json")
         assert cause in json.loads(response.body)["error"]["message"]
     assert not read
+    assert (await invoke(context, FRANCE, "/v2/models/other/infer")).status_code == 404

@@ -2,6 +2,8 @@
 
 import os
 
+__version__ = "0.2.0"
+
 # The libraries read these once, when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -9,7 +9,14 @@ from typer import Argument, Option
 
 from genai_serving.errors import ModelError, ServingError, validated
 from genai_serving.progress import show_log
-from genai_serving.settings import DeviceChoice, ModelSettings, Precision, RunnerChoice
+from genai_serving.settings import (
+    DeviceChoice,
+    ModelSettings,
+    Precision,
+    ReasoningParser,
+    RunnerChoice,
+    ToolCallParser,
+)
 
 app = typer.Typer(
     help="Serve generative models over MLRun's /v2 API and the OpenAI API.",
@@ -18,9 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Model = Annotated[
-    str, Argument(help="A Hugging Face repo or a folder: a GenAI export, safetensors, or prepared.")
-]
+_MODEL_HELP = "A Hugging Face repo or a folder: a GenAI export, safetensors, or prepared."
+Task = Annotated[str | None, Option(help="Serve a Hugging Face pipeline, such as text-classification.")]
 Subfolder = Annotated[
     str | None, Option(help="The model's folder in MODEL. Default: the one that fits the device.")
 ]
@@ -37,18 +43,31 @@ RunnerOption = Annotated[
 @app.command()
 def serve(
     command: typer.Context,
-    model: Model,
+    model: Annotated[
+        str | None, Argument(help=_MODEL_HELP + " Or openai://NAME, for a remote model.")
+    ] = None,
+    project: Annotated[
+        Path | None,
+        Option(help="Serve this MLRun project's function. MODEL is added, or replaces its namesake."),
+    ] = None,
     name: Annotated[
         str | None, Option(help="The model's name in requests. Default: MODEL's last part.")
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8080,
+    task: Task = None,
     subfolder: Subfolder = None,
     revision: Revision = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
     runner: RunnerOption = "auto",
     chat_template: Annotated[str | None, Option(help="A string with {prompt}, or Jinja.")] = None,
+    tool_call_parser: Annotated[ToolCallParser | None, Option(help="Default: by the chat template.")] = None,
+    enable_auto_tool_choice: Annotated[
+        bool, Option(help="Let the model decide whether to call a tool.")
+    ] = True,
+    reasoning_parser: Annotated[ReasoningParser | None, Option(help="Default: by the chat template.")] = None,
+    return_token_ids: Annotated[bool, Option(help="The default of that request option.")] = False,
     threads: Annotated[int | None, Option(help="Default: the cores that this process may use.")] = None,
     max_batch: Annotated[int | None, Option(help="The most sequences that run at once.")] = None,
     max_context: Annotated[int | None, Option(help="A shorter context than the model's, in tokens.")] = None,
@@ -57,31 +76,44 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a model over HTTP, preparing it first if need be."""
-    from genai_serving.backends.onnx import OnnxBackend
     from genai_serving.hosts import local
-    from genai_serving.service import Service
 
-    settings = _settings(command.params)
-    name = name or Path(model).absolute().name
+    if not model and (not project or name or _given(command.params)):
+        raise ModelError("give MODEL" if project else "give MODEL, or --project")
+    models = {name or Path(model).absolute().name: _settings(command.params)} if model else {}
     with local.bind(host, port) as listener:
-        local.serve(Service({name: OnnxBackend(settings)}, aliases={model: name}), listener)
+        if project:
+            local.serve_project(project.expanduser(), models, listener)
+        else:
+            local.serve_models(models, listener)
 
 
 @app.command()
 def prepare(
     command: typer.Context,
-    model: Model,
-    out: Annotated[Path, Option(help="The folder to create.")],
+    model: Annotated[str, Argument(help=_MODEL_HELP)],
+    out: Annotated[Path | None, Option(help="The folder to create.")] = None,
+    bundle: Annotated[
+        bool,
+        Option("--bundle", help="Keep it in this Python environment, for servers with the same settings."),
+    ] = False,
+    task: Task = None,
     subfolder: Subfolder = None,
     revision: Revision = None,
     precision: PrecisionOption = "auto",
     device: DeviceOption = "auto",
     runner: RunnerOption = "auto",
 ) -> None:
-    """Write a folder that starts quickly, with no network and no torch."""
+    """Write a folder that starts quickly, with no network."""
+    from genai_serving.prepare.bundle import bundle_model
     from genai_serving.prepare.cache import prepare_into
 
-    prepare_into(out.expanduser(), _settings(command.params))
+    if bool(out) == bundle:
+        raise ModelError("give either --out or --bundle")
+    if out:
+        prepare_into(out.expanduser(), _settings(command.params))
+    else:
+        bundle_model(_settings(command.params))
 
 
 def main() -> None:
@@ -93,5 +125,9 @@ def main() -> None:
 
 
 def _settings(params: dict[str, Any]) -> ModelSettings:
-    given = {name: params[name] for name in ModelSettings.model_fields if params.get(name) is not None}
-    return validated(ModelSettings, given, ModelError)
+    return validated(ModelSettings, _given(params), ModelError)
+
+
+def _given(params: dict[str, Any]) -> dict[str, Any]:
+    fields = ModelSettings.model_fields
+    return {name: params[name] for name in fields if params.get(name) not in (None, fields[name].default)}

@@ -11,10 +11,12 @@ Schema = TypeVar("Schema", bound=BaseModel)
 class ServingError(Exception):
     status = 500
     kind = "server_error"
+    code: str | None = None
+    headers: Mapping[str, str] = {}
 
     def body(self) -> dict[str, Any]:
         """OpenAI's error shape, which every route uses."""
-        return {"error": {"message": str(self), "type": self.kind, "param": None, "code": None}}
+        return {"error": {"message": str(self), "type": self.kind, "param": None, "code": self.code}}
 
 
 class InvalidRequestError(ServingError):
@@ -28,6 +30,34 @@ class NotFoundError(InvalidRequestError):
 
 class WrongMethodError(InvalidRequestError):
     status = 405
+
+
+class UnknownModelError(NotFoundError):
+    code = "model_not_found"
+
+
+class TooLongError(InvalidRequestError):
+    code = "context_length_exceeded"
+
+
+class UnsupportedError(ServingError):
+    """The route exists, but this kind of model cannot serve it."""
+
+    status = 501
+    # The OpenAI client would try a 5xx twice more.
+    headers = {"x-should-retry": "false"}
+
+
+class NotReadyError(ServingError):
+    status = 503
+
+
+class UpstreamError(ServingError):
+    """A remote model's failure, under its own status."""
+
+    def __init__(self, message: str, status: int = 502, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers or {}
 
 
 class ModelError(ServingError):
@@ -49,5 +79,6 @@ def last_line(error: object) -> str:
 
 def _describe(fault: Mapping[str, Any]) -> str:
     reasons = {"extra_forbidden": "not supported", "model_type": "should be a JSON object"}
-    field = ".".join(map(str, fault["loc"])) or "body"
+    # pydantic names the members of a union after their types, which mean nothing to the caller.
+    field = ".".join(str(part) for part in fault["loc"] if "[" not in str(part)) or "body"
     return f"{field}: {reasons.get(fault['type'], fault['msg'].removeprefix('Value error, '))}"

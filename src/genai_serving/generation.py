@@ -1,17 +1,14 @@
-"""What protocols ask of a backend, and what it answers."""
+"""What protocols ask of a language model."""
 
-from collections.abc import AsyncIterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from typing import Any, Literal
 
 DEFAULT_MAX_TOKENS = 2048
 
-FinishReason = Literal["stop", "length"]
-
-
-class Message(TypedDict):
-    role: str
-    content: str
+Json = dict[str, Any]
+# In the shape that chat templates read: `role`, `content`, and perhaps `name`, `tool_calls` and so on.
+Message = Json
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,12 @@ class Sampling:
     temperature: float = 0.0
     top_k: int = 0
     top_p: float = 1.0
+    min_p: float = 0.0
     repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    no_repeat_ngram_size: int = 0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
 
     @property
@@ -33,54 +35,67 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: Json
+    description: str = ""
+    # Its arguments must fit the schema even when the model is free to choose.
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """Which of a chat's tools the answer may call."""
+
+    tools: tuple[Tool, ...]
+    required: bool = False
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: list[Message]
+    tools: tuple[Tool, ...] = ()
+    template_variables: Json = field(default_factory=dict)
+    ending: Literal["new turn", "same turn", "nothing"] = "new turn"
+
+
+@dataclass(frozen=True)
+class PlainText:
+    """Text to continue, with no chat template."""
+
+    text: str
+    add_special_tokens: bool = True
+
+
+Prompt = Chat | PlainText | list[int]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    regex: str
+
+
+@dataclass(frozen=True)
 class Request:
     """`max_tokens` and `min_tokens` count the answer; `max_length` and `min_length` count the prompt too."""
 
-    messages: list[Message]
+    prompt: Prompt
     sampling: Sampling = field(default_factory=Sampling)
+    n: int = 1
     max_tokens: int | None = None
     min_tokens: int = 0
     max_length: int | None = None
     min_length: int = 0
     stop: tuple[str, ...] = ()
+    stop_tokens: frozenset[int] = frozenset()
+    include_stop: bool = False
     ignore_eos: bool = False
+    skip_special_tokens: bool = True
+    # How many alternatives to list beside each token's own log-probability; None for no scores at all.
+    logprobs: int | None = None
+    prompt_logprobs: int | None = None
+    # A JSON schema, a pattern, or the only answers allowed.
+    constraint: Json | Pattern | list[str] | None = None
+    tool_use: ToolUse | None = None
     cache_salt: str | None = None
-
-
-@dataclass(frozen=True)
-class Started:
-    """The request is valid. Always the first event."""
-
-    prompt: str
-
-
-@dataclass(frozen=True)
-class Delta:
-    text: str
-
-
-@dataclass(frozen=True)
-class Finished:
-    """Always the last event."""
-
-    reason: FinishReason
-    prompt_tokens: int
-    cached_tokens: int
-    completion_tokens: int
-
-
-Event = Started | Delta | Finished
-
-
-@dataclass(frozen=True)
-class Completion:
-    prompt: str
-    text: str
-    finished: Finished
-
-
-async def collect(events: AsyncIterable[Event]) -> Completion:
-    started, *deltas, finished = [event async for event in events]
-    assert isinstance(started, Started)
-    assert isinstance(finished, Finished)
-    return Completion(started.prompt, "".join(d.text for d in deltas if isinstance(d, Delta)), finished)

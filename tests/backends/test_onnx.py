@@ -5,7 +5,8 @@ import torch
 import transformers
 
 from genai_serving.backends.onnx import OnnxBackend
-from genai_serving.generation import Request, Sampling, collect
+from genai_serving.events import collect
+from genai_serving.generation import Chat, Request, Sampling
 from genai_serving.settings import ModelSettings
 from tests.support.tiny import END_TOKENS
 
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.anyio
 
 
 def asking(text, **options):
-    return Request([{"role": "user", "content": text}], **options)
+    return Request(Chat([{"role": "user", "content": text}]), **options)
 
 
 async def test_fp32_greedy_output_equals_that_of_transformers(smol):
@@ -26,13 +27,13 @@ async def test_fp32_greedy_output_equals_that_of_transformers(smol):
     model = transformers.AutoModelForCausalLM.from_pretrained(smol, dtype=torch.float32)
     for request, completion in zip(requests, completions, strict=True):
         inputs = tokenizer.apply_chat_template(
-            request.messages, add_generation_prompt=True, return_tensors="pt"
+            request.prompt.messages, add_generation_prompt=True, return_tensors="pt"
         )
         expected = model.generate(**inputs, max_new_tokens=40, do_sample=False)[
             0, inputs.input_ids.shape[1] :
         ]
         assert completion.text == tokenizer.decode(expected, skip_special_tokens=True)
-        assert completion.finished.completion_tokens == len(expected)
+        assert completion.usage.completion_tokens == len(expected)
 
 
 @pytest.mark.parametrize("end_token", END_TOKENS)
@@ -41,7 +42,7 @@ async def test_each_of_phi3s_end_tokens_stops_and_stays_out_of_the_text(publishe
     script = iter([3 + ord("x"), end_token])  # random weights would not say these
     monkeypatch.setattr("genai_serving.engine.sampling.Sampler.choose", lambda *_: next(script))
     completion = await collect(backend.generate(asking("Hi")))
-    assert (completion.text, completion.finished.reason) == ("x", "stop")
+    assert (completion.text, completion.choices[0].finish_reason) == ("x", "stop")
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,6 @@ async def test_where_an_endless_answer_stops(published, context, options, total)
         ModelSettings(model=str(published("phi3-4k", "int4")), device="cpu", max_context=context)
     )
     request = asking("Hi", sampling=Sampling(1, seed=0), ignore_eos=True, **options)
-    finished = (await collect(backend.generate(request))).finished
-    assert finished.reason == "length"
-    assert finished.completion_tokens == (total - finished.prompt_tokens if total else 2048)
+    done = await collect(backend.generate(request))
+    assert done.choices[0].finish_reason == "length"
+    assert done.usage.completion_tokens == (total - done.usage.prompt_tokens if total else 2048)

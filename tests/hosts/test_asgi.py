@@ -20,7 +20,7 @@ ENDLESS = {"model": "smol", "messages": [{"role": "user", "content": "Hi"}], "ma
 def served(smol):
     backend = OnnxBackend(ModelSettings(model=str(smol)))
     server = uvicorn.Server(
-        uvicorn.Config(App(Service({"smol": backend})), lifespan="off", log_level="error")
+        uvicorn.Config(App.of(Service({"smol": backend})), lifespan="off", log_level="error")
     )
     with local.bind("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

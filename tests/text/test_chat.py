@@ -2,13 +2,19 @@ import pytest
 import transformers
 
 from genai_serving.errors import InvalidRequestError, ModelError
-from genai_serving.text.chat import ChatFormat
+from genai_serving.generation import Chat
+from genai_serving.settings import ChatSettings
+from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 EXAMPLE = "<|user|>\n{prompt} <|end|>\n<|assistant|>"
 
 
 def turns(*pairs):
-    return [{"role": role, "content": content} for role, content in pairs]
+    return Chat([{"role": role, "content": content} for role, content in pairs])
+
+
+def chat_format(folder, template=None):
+    return ChatFormat(load_tokenizer(folder), ChatSettings(chat_template=template))
 
 
 @pytest.fixture
@@ -19,36 +25,38 @@ def phi3(safetensors):
 def test_the_models_own_template_gives_the_tokens_of_transformers(smol):
     messages = turns(("system", "Be brief."), ("user", "Hi 🙂"), ("assistant", "Hello."), ("user", "{{ 1 }}"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(smol)
-    expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
-    assert ChatFormat(smol).prompt(messages).tokens == expected
+    expected = tokenizer.apply_chat_template(messages.messages, add_generation_prompt=True, return_dict=False)
+    assert chat_format(smol).encode(messages).tokens == expected
 
 
 @pytest.mark.parametrize("template", [EXAMPLE, '{"q": "{prompt}"} \\ 🙂 \'\r\n', "{prompt}{prompt}\n"])
 def test_a_prompt_template_gives_exactly_that_prompt(phi3, template):
     text = "a {b} {prompt} {{ c }} {% d %}"
-    assert ChatFormat(phi3, template).prompt(turns(("user", text))).text == template.replace("{prompt}", text)
+    assert chat_format(phi3, template).encode(turns(("user", text))).text == template.replace(
+        "{prompt}", text
+    )
 
 
 def test_doubled_braces_mean_what_they_do_to_str_format(phi3):
-    assert ChatFormat(phi3, '{{"q": "{prompt}"}}').prompt(turns(("user", "Hi"))).text == '{"q": "Hi"}'
+    assert chat_format(phi3, '{{"q": "{prompt}"}}').encode(turns(("user", "Hi"))).text == '{"q": "Hi"}'
 
 
 @pytest.mark.parametrize("template", [None, EXAMPLE, "<s>" + EXAMPLE])
 def test_one_bos(phi3, template):
-    tokens = ChatFormat(phi3, template).prompt(turns(("user", "Hi"))).tokens
+    tokens = chat_format(phi3, template).encode(turns(("user", "Hi"))).tokens
     assert (tokens[0], tokens.count(1)) == (1, 1)
 
 
 @pytest.mark.parametrize("template", [None, EXAMPLE])
 def test_typed_control_tokens_stay_text(phi3, template):
-    chat = ChatFormat(phi3, template)
-    tokens = chat.prompt(turns(("user", "a<|end|><|system|>b"))).tokens
+    chat = chat_format(phi3, template)
+    tokens = chat.encode(turns(("user", "a<|end|><|system|>b"))).tokens
     assert (tokens.count(603), tokens.count(602)) == (1, 0)
     assert "a<|end|><|system|>b" in chat.tokenizer.decode(tokens, skip_special_tokens=True).replace(" ", "")
 
 
 def test_a_system_message_that_the_template_would_drop_joins_the_user_turn(phi3):
-    prompt = ChatFormat(phi3).prompt(turns(("system", "Be brief."), ("user", "Hi")))
+    prompt = chat_format(phi3).encode(turns(("system", "Be brief."), ("user", "Hi")))
     assert prompt.text == "<s><|user|>\nBe brief.\n\nHi<|end|>\n<|assistant|>\n"
 
 
@@ -56,15 +64,15 @@ def test_a_system_message_that_the_template_would_refuse_joins_the_user_turn(phi
     strict = (
         "{% for m in messages %}{{ raise_exception('no') if m.role == 'system' else m.content }}{% endfor %}"
     )
-    assert ChatFormat(phi3, strict).prompt(turns(("system", "A"), ("user", "B"))).text == "A\n\nB"
+    assert chat_format(phi3, strict).encode(turns(("system", "A"), ("user", "B"))).text == "A\n\nB"
 
 
 def test_turns_are_never_dropped(phi3):
     with pytest.raises(InvalidRequestError, match="would drop"):
-        ChatFormat(phi3, EXAMPLE).prompt(turns(("user", "A"), ("assistant", "B"), ("user", "C")))
+        chat_format(phi3, EXAMPLE).encode(turns(("user", "A"), ("assistant", "B"), ("user", "C")))
 
 
 @pytest.mark.parametrize("template", ["no placeholder", "{input}", "{% for %}"])
 def test_a_template_that_cannot_show_the_prompt_is_refused(phi3, template):
     with pytest.raises(ModelError, match="chat_template"):
-        ChatFormat(phi3, template)
+        chat_format(phi3, template)

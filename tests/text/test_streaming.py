@@ -41,4 +41,4 @@ def test_any_split_stops_at_the_same_place(pieces, stops):
 
     scanner = StopStrings(tuple(stops))
     sent = "".join(scanner.push(piece) for piece in pieces if not scanner.found) + scanner.flush()
-    assert (sent, scanner.found) == ((text[: ends[0] - longest], True) if ends else (text, False))
+    assert (sent, bool(scanner.found)) == ((text[: ends[0] - longest], True) if ends else (text, False))

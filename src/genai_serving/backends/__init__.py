@@ -1,1 +1,1 @@
-"""A backend is a kind of model behind one `generate` method."""
+"""A backend is a kind of model."""

@@ -1,11 +1,55 @@
-"""What the service needs from a model."""
+"""What the service can ask of a model. Each kind of model does some of it."""
 
 from collections.abc import AsyncGenerator
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any
 
-from genai_serving.generation import Event, Request
+import numpy as np
+from numpy.typing import NDArray
+
+from genai_serving.errors import UnsupportedError
+from genai_serving.events import Event, Usage
+from genai_serving.generation import Json, Prompt, Request
 
 
-class Backend(Protocol):
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: NDArray[np.float32]
+    tokens: int
+    normalised: bool
+
+
+class Backend:
+    kind = "a model"
+    # The Hugging Face task, whose inputs and outputs `/infer` then has.
+    task: str | None = None
+    # A text-generation pipeline's own options.
+    generation_defaults: Json = {}
+    # Whether OpenAI requests go to `relay` as they are.
+    relays = False
+    return_token_ids = False
+    context: int | None = None
+
     def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         """A bad request raises before the first event. Closing the generator stops the work."""
+        raise self._cannot("generate text")
+
+    async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None) -> Embeddings:
+        """`truncate` is a number of tokens, or -1 for as many as fit."""
+        raise self._cannot("make embeddings")
+
+    async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
+        raise self._cannot("run a pipeline")
+
+    def relay(self, route: str, body: Json) -> AsyncGenerator[Json, None]:
+        """Another server's reply, or each event of its stream."""
+        raise self._cannot("relay requests")
+
+    async def tokenize(self, prompt: Prompt) -> list[int]:
+        raise self._cannot("tokenize")
+
+    async def detokenize(self, tokens: list[int]) -> str:
+        raise self._cannot("detokenize")
+
+    def _cannot(self, verb: str) -> UnsupportedError:
+        return UnsupportedError(f"this model cannot {verb}: it is {self.kind}")

@@ -9,19 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from genai_serving.engine.scheduler import Scheduler, Work
-from genai_serving.engine.sequence import Job, Sequence
-from genai_serving.errors import ServingError
-from genai_serving.generation import FinishReason
+from genai_serving.engine.sequence import Job, Progress, Sequence
+from genai_serving.errors import ServingError, UnsupportedError
 from genai_serving.runners.base import Logits, Runner
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Progress:
-    tokens: list[int]
-    finish_reason: FinishReason | None
-    cached_tokens: int
 
 
 Outcome = Progress | ServingError
@@ -99,14 +91,16 @@ class Engine:
 
     def _sample(self, work: Work, logits: Logits) -> Outcome | None:
         sequence = work.sequence
+        if len(logits) < work.chunk.wanted:
+            return self._fail(work, UnsupportedError("this export gives no log-probabilities for a prompt"))
         try:
-            tokens = sequence.advance(logits, work.draft)
+            progress = sequence.advance(logits, work.draft)
         except ServingError as error:
             return self._fail(work, error)
         self.scheduler.commit(work)
         if sequence.finish_reason:
             self.scheduler.remove(sequence)
-        return Progress(tokens, sequence.finish_reason, sequence.cached_tokens) if tokens else None
+        return progress
 
     def _fail(self, work: Work, error: ServingError) -> ServingError:
         self.scheduler.remove(work.sequence, keep_kv=False)

@@ -1,5 +1,7 @@
 """Choosing one sequence's next token."""
 
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,16 +18,31 @@ class Sampler:
     def __init__(self, options: Sampling) -> None:
         self._options = options
         self._random = np.random.default_rng(None if options.seed is None else options.seed % 2**64)
+        self._chosen: Counter[int] = Counter()
 
-    def choose(self, logits: Logits, history: list[int], banned: frozenset[int] = frozenset()) -> int:
+    def choose(self, logits: Logits, history: list[int]) -> int:
         """Overwrites `logits`."""
+        self._adjust(logits, history)
+        token = self._pick(logits)
+        self._chosen[token] += 1
+        return token
+
+    def _adjust(self, logits: Logits, history: list[int]) -> None:
         options = self._options
+        if options.logit_bias:
+            logits[list(options.logit_bias)] += list(options.logit_bias.values())
         if options.repetition_penalty != 1:
             seen, penalty = np.array(history), options.repetition_penalty
             logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
-        if banned:
-            logits[list(banned)] = -np.inf
+        if options.frequency_penalty or options.presence_penalty:
+            counts = np.array(list(self._chosen.values()))
+            logits[list(self._chosen)] -= options.frequency_penalty * counts + options.presence_penalty
+        if 0 < options.no_repeat_ngram_size <= len(history):
+            ngrams = np.lib.stride_tricks.sliding_window_view(history, options.no_repeat_ngram_size)
+            logits[ngrams[(ngrams[:, :-1] == ngrams[-1, 1:]).all(axis=1), -1]] = -np.inf
 
+    def _pick(self, logits: Logits) -> int:
+        options = self._options
         best = int(logits.argmax())
         if not np.isfinite(logits[best]):
             raise ServingError("the model produced logits that are not finite")
@@ -35,6 +52,8 @@ class Sampler:
         logits -= logits[best]
         logits *= 1 / options.temperature
         weights = np.exp(logits, out=logits)
+        if options.min_p:
+            weights *= weights >= options.min_p  # the best weighs 1
         if not options.top_k and options.top_p == 1:
             return _draw(weights, self._random.random())
         kept = _likeliest(weights, options.top_k, options.top_p)

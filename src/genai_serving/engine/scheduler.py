@@ -65,8 +65,8 @@ class Scheduler:
         together = [*self.running, sequence]
         if self._spare(together, _HEADROOM) < 0 or self._prefix_is_coming(sequence):
             return None
-        # The last token is always run, for its logits.
-        slot = self.cache.claim(sequence.tokens[:-1], self._kind(sequence), self._spare(together))
+        reusable = sequence.tokens[: sequence.first_wanted]
+        slot = self.cache.claim(reusable, self._kind(sequence), self._spare(together))
         self.running[self.waiting.popleft()] = slot
         if len(sequence.tokens) == len(sequence.job.prompt):
             sequence.cached_tokens = len(slot.tokens)
@@ -79,9 +79,8 @@ class Scheduler:
             slot.kind = kind
         start = len(slot.tokens)
         tokens = sequence.tokens[start : start + budget]
-        caught_up = start + len(tokens) == length
         draft = self._draft(sequence, budget - 1) if length - start == 1 else []
-        wanted = 1 + len(draft) if caught_up else 0
+        wanted = max(0, start + len(tokens) + len(draft) - max(start, sequence.first_wanted))
         chunk = Chunk(slot.index, start, tokens + draft, wanted, kind.long_rotary, kind.repeatable)
         return Work(sequence, chunk, draft)
 
@@ -97,8 +96,9 @@ class Scheduler:
 
     def _prefix_is_coming(self, sequence: Sequence) -> bool:
         """Whether a running sequence is about to compute a prefix that this one can copy."""
+        reusable = sequence.tokens[: sequence.first_wanted]
         return any(
-            common_prefix(other.tokens, sequence.tokens) >= len(slot.tokens) + 2 * WORTH_REUSING
+            common_prefix(other.tokens, reusable) >= len(slot.tokens) + 2 * WORTH_REUSING
             for other, slot in self.running.items()
             if slot.kind == self._kind(sequence) and self._unread(other) > 1
         )

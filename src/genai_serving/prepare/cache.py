@@ -11,21 +11,35 @@ from genai_serving.errors import ModelError
 from genai_serving.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.build import build
 from genai_serving.prepare.plan import check_prepared, make_plan, preferred_device
-from genai_serving.prepare.source import find_source
+from genai_serving.prepare.source import SENTENCE_MODULES, find_source
 from genai_serving.prepare.store import Fill, cached_folder, digest, fill_once
 from genai_serving.settings import ModelSettings
+from genai_serving.task_names import canonical_task
 
 log = logging.getLogger(__name__)
 
 
-def prepared_folder(settings: ModelSettings) -> Path:
-    source, origin, fill = _recipe(settings)
+def locate(settings: ModelSettings, source: Path | None = None) -> tuple[Path, str | None]:
+    """The folder with the model's files, and its Hugging Face task. An ONNX model has none."""
+    if settings.task:
+        task = canonical_task(settings.task)
+        return source or find_source(settings, "cpu"), task
+    source = source or find_source(settings, preferred_device(settings))
+    return source, "embedding" if (source / SENTENCE_MODULES).exists() else None
+
+
+def prepared_folder(settings: ModelSettings, source: Path | None = None) -> Path:
+    """`source` is the folder that the settings name, if it has been found already."""
+    source, origin, fill = _recipe(settings, source)
     return source if (source / MANIFEST).exists() else cached_folder("models", origin, fill, Manifest.read)
 
 
 def prepare_into(out: Path, settings: ModelSettings) -> None:
     """Never overwrites. Asked again for the same model, it finds its work done."""
-    _, origin, fill = _recipe(settings)
+    source, task = locate(settings)
+    if task:  # torch reads the files as they are
+        settings.allow_only({"subfolder", "revision", "task", "device"}, task)
+    _, origin, fill = (source, None, partial(_copy, source)) if task else _recipe(settings, source)
 
     def is_done(folder: Path) -> bool:
         if not folder.exists() or not any(folder.iterdir()):
@@ -35,19 +49,20 @@ def prepare_into(out: Path, settings: ModelSettings) -> None:
         raise ModelError(f"{out} already holds something else: remove it, or choose another folder")
 
     fill_once(out.resolve(), fill, is_done)
-    log.info("Prepared %s. To serve it, run: genai-serving serve %s", settings.model, shlex.quote(str(out)))
+    command = ["genai-serving", "serve", str(out), *(("--task", settings.task) if settings.task else ())]
+    log.info("Prepared %s. To serve it, run: %s", settings.model, shlex.join(command))
 
 
-def _recipe(settings: ModelSettings) -> tuple[Path, str, Fill]:
+def _copy(source: Path, folder: Path) -> None:
+    shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+def _recipe(settings: ModelSettings, source: Path | None) -> tuple[Path, str, Fill]:
     """The source folder, the prepared model's origin, and how to write that model into a folder."""
     device = preferred_device(settings)
-    source = find_source(settings, device)
+    source = source or find_source(settings, device)
     if (source / MANIFEST).exists():
-
-        def copy(folder: Path) -> None:
-            shutil.copytree(source, folder, dirs_exist_ok=True)
-
-        return source, check_prepared(source, settings).origin, copy
+        return source, check_prepared(source, settings).origin, partial(_copy, source)
     plan = make_plan(source, settings, device)
     files = sorted(file for file in source.iterdir() if file.is_file())
     fingerprint = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

@@ -30,7 +30,7 @@ class HubRepo:
             log.warning("The hub does not give %s (%s); using the downloaded copy", name, _reason(error))
 
     def download(self, files: list[PurePosixPath]) -> Path:
-        """The local folder that holds `files`, which are siblings."""
+        """The local folder that holds the last of `files`."""
         for file in files:
             try:
                 path = huggingface_hub.hf_hub_download(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from genai_serving.generation import Message
+from genai_serving.generation import Chat
 from genai_serving.manifest import Architecture
 from genai_serving.prepare.export import Export
 from genai_serving.prepare.projections import Floats, projections_by_input
@@ -14,7 +14,7 @@ from genai_serving.prepare.quantise import channel_energy
 from genai_serving.runners.base import Chunk, Logits, Runner
 from genai_serving.runners.genai import GenaiRunner
 from genai_serving.settings import Device, Resources
-from genai_serving.text.chat import ChatFormat
+from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 _SAMPLE_TOKENS = 512
 _CHUNK_TOKENS = 96
@@ -22,7 +22,7 @@ _CHUNK_TOKENS = 96
 
 def sample_tokens(name: str, folder: Path, model: Architecture) -> list[int]:
     text = (resources.files(__package__) / "samples" / f"{name}.txt").read_text(encoding="utf-8")
-    tokens = ChatFormat(folder).prompt([Message(role="user", content=text)]).tokens
+    tokens = ChatFormat(load_tokenizer(folder)).encode(Chat([{"role": "user", "content": text}])).tokens
     return tokens[: min(_SAMPLE_TOKENS, model.context - 1, model.rotary_switch or model.context)]
 
 

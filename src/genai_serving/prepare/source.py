@@ -13,6 +13,7 @@ from genai_serving.settings import Device, ModelSettings
 log = logging.getLogger(__name__)
 
 GENAI_CONFIG = "genai_config.json"
+SENTENCE_MODULES = "modules.json"
 
 # Published folders are named for their target. Earlier words count for more.
 _FITTING_WORDS: dict[Device, tuple[str, ...]] = {"cpu": ("cpu",), "cuda": ("cuda", "gpu", "cpu")}
@@ -27,7 +28,14 @@ _SMALL_FILES = (
     "*.jinja",
 )
 _EXPORT_FILES = (*_SMALL_FILES, MANIFEST, "*.onnx", "*.data", "*.onnx_data*")
-_SAFETENSORS_FILES = (*_SMALL_FILES, "model*.safetensors")
+_SAFETENSORS_FILES = (
+    *_SMALL_FILES,
+    "model*.safetensors",
+    "vocab.txt",
+    "normalizer.json",
+    "*.spm",
+    SENTENCE_MODULES,
+)
 
 
 def find_source(settings: ModelSettings, device: Device) -> Path:
@@ -48,6 +56,11 @@ def find_source(settings: ModelSettings, device: Device) -> Path:
     folder = _choose_folder(repo.files, settings, device)
     patterns = _EXPORT_FILES if folder / GENAI_CONFIG in repo.files else _SAFETENSORS_FILES
     needed = [file for file in repo.files if file.parent == folder and any(map(file.match, patterns))]
+    if folder / SENTENCE_MODULES in repo.files:  # each module has a numbered folder
+        modules = [
+            file for file in repo.files if file.parent.parent == folder and file.parent.match("[0-9]_*")
+        ]
+        needed = [file for file in modules if any(map(file.match, patterns))] + needed
     with stage(f"Fetching {settings.model}"):
         return repo.download(needed)
 

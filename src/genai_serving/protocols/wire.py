@@ -1,17 +1,43 @@
 """What every host exchanges with the route table."""
 
 import json
-from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
 from typing import Any
 
-from genai_serving.errors import InvalidRequestError
+from pydantic_core import to_json
+
+from genai_serving.errors import InvalidRequestError, ServingError
+from genai_serving.generation import Json
+
+log = logging.getLogger(__name__)
+
+EVENT_STREAM = "text/event-stream"
+# Proxies would otherwise hold a stream back until it ends.
+STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    path: str
+    # Bytes, or JSON that the host's platform has decoded already.
+    body: Any = None
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Reply:
-    body: dict[str, Any]
+    body: Json
     status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, failure: Exception) -> "Reply":
+        error = as_serving_error(failure)
+        return cls(error.body(), error.status, error.headers)
 
 
 @dataclass(frozen=True)
@@ -21,8 +47,45 @@ class Stream:
     frames: AsyncGenerator[bytes, None]
 
 
-def read_json(body: bytes | str) -> Any:
+def data_frame(event: Json) -> bytes:
+    return b"data: %b\n\n" % to_json(event)
+
+
+async def stream(
+    events: AsyncGenerator[Json, None], frame: Callable[[Json], bytes] = data_frame, ending: bytes = b""
+) -> Stream:
+    """Waits for the first event, so that a bad request raises while the status can still say so."""
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        async with aclosing(events):
+            first = await anext(events, None)
+            yield b""
+            try:
+                if first:
+                    yield frame(first)
+                async for event in events:
+                    yield frame(event)
+            except Exception as failure:
+                yield frame(as_serving_error(failure).body())
+        if ending:
+            yield ending
+
+    await anext(started := frames())
+    return Stream(started)
+
+
+def read_json(body: Any) -> Json:
     try:
-        return json.loads(body)
+        data = json.loads(body) if isinstance(body, bytes | str) else body
     except (ValueError, RecursionError) as error:
         raise InvalidRequestError(f"the body is not valid JSON: {error}") from None
+    if not isinstance(data, dict):
+        raise InvalidRequestError("body: should be a JSON object")
+    return data
+
+
+def as_serving_error(failure: Exception) -> ServingError:
+    if isinstance(failure, ServingError):
+        return failure
+    log.error("A request failed", exc_info=failure)
+    return ServingError("internal error")

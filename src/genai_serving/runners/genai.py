@@ -46,7 +46,7 @@ class GenaiRunner:
         self._tokens += unread
         self._generator.append_tokens(np.array(unread, np.int32))
         logits = self.output("logits")[0] if chunk.wanted > 1 else self._generator.get_logits()[0]
-        return [logits[len(logits) - chunk.wanted :].astype(np.float32)]
+        return [logits[max(0, len(logits) - chunk.wanted) :].astype(np.float32)]
 
     def output(self, name: str) -> NDArray[Any]:
         """Any output of the graph, from the last run."""

@@ -1,91 +1,144 @@
-"""From messages to the prompt that the model reads."""
+"""From a request's prompt to the tokens that the model reads."""
 
 import json
+import re
 import sys
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from transformers import TokenizersBackend
+from transformers.utils.chat_template_utils import mark_control_tokens
 
 from genai_serving.errors import InvalidRequestError, ModelError
-from genai_serving.generation import Message
+from genai_serving.generation import Chat, Json, Message, PlainText, Prompt, Tool, ToolUse
+from genai_serving.settings import ChatSettings
+from genai_serving.text import conversation
+from genai_serving.text.formats import thought_format, tool_format
+from genai_serving.text.replies import ReplyShape
+from genai_serving.text.template import Template, turns_of
 
 _PLACEHOLDER = "{prompt}"
+_DEFAULTS = ChatSettings()
 
 
 @dataclass(frozen=True)
-class Prompt:
+class Encoded:
     text: str
     tokens: list[int]
+
+
+def load_tokenizer(folder: Path) -> TokenizersBackend:
+    # Unlike AutoTokenizer, this class neither imports torch nor looks for the folder's own code.
+    tokenizer: TokenizersBackend = TokenizersBackend.from_pretrained(folder, local_files_only=True)
+    return tokenizer
 
 
 class ChatFormat:
     """A model's tokenizer, with its own template, a Jinja one, or a string that holds `{prompt}`."""
 
-    def __init__(self, folder: Path, template: str | None = None) -> None:
-        # Unlike AutoTokenizer, this class neither imports torch nor looks for the folder's own code.
-        self.tokenizer = TokenizersBackend.from_pretrained(folder, local_files_only=True)
-        self.tokenizer.model_max_length = sys.maxsize  # the backend checks lengths, so it need not warn
-        self._longest_token = max(map(len, self.tokenizer.get_vocab()))
-        template = template or (self.tokenizer.chat_template and self.tokenizer.get_chat_template())
-        template = template or _PLACEHOLDER
+    def __init__(self, tokenizer: TokenizersBackend, settings: ChatSettings = _DEFAULTS) -> None:
+        self.tokenizer = tokenizer
+        tokenizer.model_max_length = sys.maxsize  # the backend checks lengths, so it need not warn
+        self._longest_token = max(map(len, tokenizer.get_vocab()))
+        self._control_token = re.compile("|".join(map(re.escape, tokenizer.get_added_vocab())) or "(?!)")
         self._leading: list[int] = []
-        if _PLACEHOLDER in template and "{%" not in template:
-            self._leading = self._missing_bos(template)
-            template = _as_jinja(template)
-        self._template = template
-        self._keeps = lru_cache(maxsize=256)(self._shows_every_turn)
-        try:
-            if not self._keeps(("user",)):
-                raise ModelError(
-                    f"chat_template must hold {_PLACEHOLDER}, or be Jinja that writes `messages`"
-                )
-        except jinja2.TemplateSyntaxError as error:
-            raise ModelError(f"chat_template is not valid Jinja: {error}") from None
+        # Some models keep a second template for chats with tools.
+        self._plain = self._template(settings.chat_template, tools=None)
+        self._with_tools = self._template(settings.chat_template, tools=[])
+        if not self._plain.keeps(("user",)):
+            raise ModelError(f"chat_template must hold {_PLACEHOLDER}, or be Jinja that writes `messages`")
+        self._tool_format = tool_format(self._with_tools.source, settings.tool_call_parser)
+        self._thought = thought_format(self._plain.source, settings.reasoning_parser)
 
-    def prompt(self, messages: list[Message]) -> Prompt:
-        """Control tokens that are typed in a message stay text."""
-        if not self._keeps(_roles(messages)):
-            messages = _fold_system(messages)
-        try:
-            text = self._render(messages, tokenize=False)
-        except jinja2.TemplateError as error:
-            raise InvalidRequestError(f"the chat template refuses these messages: {error}") from None
-        if not self._keeps(_roles(messages)):
-            raise InvalidRequestError(
-                f"the chat template would drop some of these messages: {', '.join(_roles(messages))}"
-            )
-        tokens = self._render(messages, sanitize_control_tokens=True, return_dict=False)
-        return Prompt(text, self._leading + tokens)
-
-    def fewest_tokens(self, messages: list[Message]) -> int:
-        """A bound that needs no tokenising, which would take seconds on a huge prompt."""
-        return sum(len(message["content"]) for message in messages) // self._longest_token
-
-    def _render(self, messages: list[Message], **options: Any) -> Any:
-        turns: Any = messages
-        return self.tokenizer.apply_chat_template(
-            turns, chat_template=self._template, add_generation_prompt=True, **options
+    def encode(self, prompt: Prompt) -> Encoded:
+        if isinstance(prompt, Chat):
+            return self._encode_chat(prompt)
+        if isinstance(prompt, list):
+            return Encoded(self.decode(prompt), prompt)
+        has_bos = prompt.text.startswith(self.tokenizer.bos_token or "\0")
+        tokens = self.tokenizer.encode(
+            prompt.text, add_special_tokens=prompt.add_special_tokens and not has_bos
         )
+        return Encoded(prompt.text, tokens)
 
-    def _shows_every_turn(self, roles: tuple[str, ...]) -> bool:
-        probe = [Message(role=role, content=f"turn {index}.") for index, role in enumerate(roles)]
+    def decode(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False))
+
+    def fewest_tokens(self, prompt: Prompt) -> int:
+        """A bound that needs no tokenising, which would take seconds on a huge prompt."""
+        if isinstance(prompt, list):
+            return len(prompt)
+        texts = [prompt.text] if isinstance(prompt, PlainText) else [m["content"] for m in prompt.messages]
+        return sum(map(len, texts)) // self._longest_token
+
+    def reply_shape(self, prompt: Prompt, encoded: Encoded, tool_use: ToolUse | None) -> ReplyShape:
+        ending, thought = encoded.text.rstrip(), self._thought if isinstance(prompt, Chat) else None
+        if not thought or ending.endswith(thought.closer):
+            return ReplyShape(self._tool_format, tool_use)
+        return ReplyShape(self._tool_format, tool_use, thought, thinking=ending.endswith(thought.opener))
+
+    def _encode_chat(self, chat: Chat) -> Encoded:
+        """Control tokens that are typed in a message or a tool stay text."""
+        template = self._with_tools if chat.tools else self._plain
+        if unread := [name for name in chat.template_variables if not template.reads(name)]:
+            raise InvalidRequestError(f"{', '.join(unread)}: not a variable of this model's chat template")
+        tools = list(map(_definition, chat.tools))
+        messages = self._fitted(chat.messages, tools, template)
+        options = chat.template_variables | {
+            "tools": tools if tools and template.shows_tools else None,
+            "add_generation_prompt": chat.ending == "new turn",
+            "continue_final_message": chat.ending == "same turn",
+        }
         try:
-            text = self._render(probe, tokenize=False)
-        except jinja2.TemplateSyntaxError:
-            raise
-        except jinja2.TemplateError:
-            return False
-        return all(message["content"] in text for message in probe)
+            text = template.render(messages, tokenize=False, **options)
+            template.check_keeps(messages)
+            messages, options = self._with_marked_keys([messages, options])
+            tokens = template.render(messages, sanitize_control_tokens=True, return_dict=False, **options)
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            raise InvalidRequestError(f"the chat template refuses these messages: {error}") from None
+        return Encoded(text, self._leading + tokens)
+
+    def _fitted(self, messages: list[Message], tools: list[Json], template: Template) -> list[Message]:
+        if tools and not template.shows_tools:
+            messages = conversation.with_tools_described(messages, tools, self._tool_format)
+        if not template.shows_names:
+            messages = conversation.with_names_as_text(messages)
+        one_each = all(len(message.get("tool_calls", ())) <= 1 for message in messages)
+        if not (template.shows_calls and (one_each or template.shows_parallel_calls)):
+            messages = conversation.with_calls_as_text(messages, self._tool_format)
+        return messages if template.keeps(turns_of(messages)) else conversation.with_system_as_user(messages)
+
+    def _with_marked_keys(self, data: Any) -> Any:
+        """transformers sanitises the values of a schema or of a call's arguments, but not their keys."""
+        if isinstance(data, dict):
+            return {
+                mark_control_tokens(k, self._control_token): self._with_marked_keys(v)
+                for k, v in data.items()
+            }
+        return list(map(self._with_marked_keys, data)) if isinstance(data, list) else data
+
+    def _template(self, given: str | None, tools: list[Any] | None) -> Template:
+        tokenizer = self.tokenizer
+        source = (
+            given or (tokenizer.chat_template and tokenizer.get_chat_template(tools=tools)) or _PLACEHOLDER
+        )
+        if _PLACEHOLDER in source and "{%" not in source:
+            self._leading = self._missing_bos(source)
+            source = _as_jinja(source)
+        return Template(tokenizer, source)
 
     def _missing_bos(self, template: str) -> list[int]:
         """The BOS that the tokenizer puts before plain text, unless the template writes it."""
         bos = [self.tokenizer.bos_token_id]
         expected = self.tokenizer.encode("a")[:1] == bos
         return bos if expected and not template.startswith(self.tokenizer.bos_token) else []
+
+
+def _definition(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
 
 
 def _as_jinja(template: str) -> str:
@@ -96,21 +149,3 @@ def _as_jinja(template: str) -> str:
         parts = template.split(_PLACEHOLDER)
     literals = (json.dumps(part, ensure_ascii=False) for part in parts)
     return "{{ " + " ~ messages[-1].content ~ ".join(literals) + " }}"
-
-
-def _roles(messages: list[Message]) -> tuple[str, ...]:
-    return tuple(message["role"] for message in messages)
-
-
-def _fold_system(messages: list[Message]) -> list[Message]:
-    """Put system text into the next user turn, for templates that have no place for it."""
-    folded, held = [], []
-    for message in messages:
-        if message["role"] == "assistant":
-            folded.append(message)
-            continue
-        held.append(message["content"])
-        if message["role"] == "user":
-            folded.append(Message(role="user", content="\n\n".join(held)))
-            held = []
-    return [*folded, Message(role="user", content="\n\n".join(held))] if held else folded

@@ -13,16 +13,16 @@ class Detokenizer:
     an anchor token. `DecodeStream` would do that too, but has no flush and raises on invalid bytes.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, *, keep_space: bool = False) -> None:
         self._tokenizer = tokenizer
         self._anchor = tokenizer.encode(_ANCHOR, add_special_tokens=False).ids
         self._anchor_length = len(tokenizer.decode(self._anchor))
-        self._started = False
+        self._started = keep_space
         self._held: list[int] = []
 
-    def push(self, token: int) -> str:
+    def push(self, token: int, *, show_special: bool = False) -> str:
         self._held.append(token)
-        text = self._decode()
+        text = self._decode(show_special)
         if text.endswith(_INCOMPLETE):
             return ""
         self._started, self._held = True, []
@@ -32,7 +32,8 @@ class Detokenizer:
         """What is held, less a character that was cut short."""
         return self._decode().rstrip(_INCOMPLETE)
 
-    def _decode(self) -> str:
-        if self._started:
-            return str(self._tokenizer.decode(self._anchor + self._held)[self._anchor_length :])
-        return str(self._tokenizer.decode(self._held))
+    def _decode(self, show_special: bool = False) -> str:
+        anchor, skipped = (self._anchor, self._anchor_length) if self._started else ([], 0)
+        return str(
+            self._tokenizer.decode(anchor + self._held, skip_special_tokens=not show_special)[skipped:]
+        )

@@ -4,21 +4,22 @@
 class StopStrings:
     """Holds back text that may turn out to begin a stop string."""
 
-    def __init__(self, stops: tuple[str, ...]) -> None:
-        self._stops = stops
+    def __init__(self, stops: tuple[str, ...], *, include: bool = False) -> None:
+        self._stops, self._include = stops, include
         self._held = ""
-        self.found = False
+        self.found = ""
 
-    def push(self, piece: str) -> str:
+    def push(self, piece: str, *, armed: bool = True) -> str:
         """The text that is now safe to send."""
         text = self._held + piece
         # The match that ends first wins, so the result does not depend on how the text was split.
         matches = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
-        if matches:
-            self.found, self._held = True, ""
-            return text[: min(matches)[1]]
+        if matches and armed:
+            end, start = min(matches)
+            self.found, self._held = text[start:end], ""
+            return text[: end if self._include else start]
         safe = next(
-            (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops)),
+            (at for at in range(len(text)) if any(_begins(stop, text[at:]) for stop in self._stops)),
             len(text),
         )
         self._held = text[safe:]
@@ -26,3 +27,7 @@ class StopStrings:
 
     def flush(self) -> str:
         return self._held
+
+
+def _begins(stop: str, text: str) -> bool:
+    return stop != text and stop.startswith(text)

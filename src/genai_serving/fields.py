@@ -1,10 +1,8 @@
-"""The parts of a request that `/v2` and the OpenAI API have in common."""
+"""The building blocks of request bodies."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-
-from genai_serving.generation import Message
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 
 class Body(BaseModel):
@@ -33,14 +31,8 @@ def only(*neutral: object) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _join_parts(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    if not all(
-        isinstance(p, dict) and p.get("type") == "text" and isinstance(p.get("text"), str) for p in content
-    ):
-        raise ValueError('only parts of the form {"type": "text", "text": ...} are supported')
-    return "\n".join(part["text"] for part in content)
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 # A constraint makes pydantic check the encoding: JSON can spell lone surrogates, which no tokenizer takes.
@@ -49,17 +41,18 @@ Temperature = Annotated[float, Field(ge=0, le=100)]
 TopK = Annotated[int, Field(ge=-1), AfterValidator(lambda top_k: max(top_k, 0))]
 TopP = Annotated[float, Field(ge=0, le=1)]
 RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
+Choices = Annotated[int, Field(ge=1, le=128)]
+Stops = Annotated[
+    list[Text], BeforeValidator(_as_list), AfterValidator(lambda stops: list(filter(None, stops)))
+]
 
 
-class ChatMessage(Body):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[Text, BeforeValidator(_join_parts)]
-    # Clients send a reply's message back as they got it.
-    annotations: Annotated[list[Any], only([])] = []
-    tool_calls: Annotated[list[Any], only([])] = []
-
-    def message(self) -> Message:
-        return Message(role="system" if self.role == "developer" else self.role, content=self.content)
+def _as_batch(value: Any) -> Any:
+    is_one = isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], int))
+    return [value] if is_one else value
 
 
-Messages = Annotated[list[ChatMessage], Field(min_length=1)]
+# A string, token ids, or a list of either.
+TextsOrTokens = Annotated[
+    list[Text] | list[list[StrictInt]], BeforeValidator(_as_batch), Field(min_length=1, max_length=2048)
+]

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import NonNegativeInt, PositiveInt
 
 from genai_serving.errors import InvalidRequestError
-from genai_serving.generation import Message, Request, Sampling
-from genai_serving.protocols.fields import Body, RepetitionPenalty, Temperature, TopK, TopP, only
+from genai_serving.fields import Body, RepetitionPenalty, Temperature, TopK, TopP, only
+from genai_serving.generation import Chat, Message, Request, Sampling
 
 _IMPLY_SAMPLING = {"temperature", "top_k", "top_p"}
 
@@ -19,12 +19,12 @@ class SearchOptions(Body):
     top_k: TopK = 0
     top_p: TopP = 1.0
     repetition_penalty: RepetitionPenalty = 1.0
+    no_repeat_ngram_size: NonNegativeInt = 0
     random_seed: int = -1
 
     # The rest of a `search` section, so that one can be pasted from genai_config.json.
     num_beams: Annotated[int, only(1)] = 1
     num_return_sequences: Annotated[int, only(1)] = 1
-    no_repeat_ngram_size: Annotated[int, only(0)] = 0
     diversity_penalty: Annotated[float, only(0)] = 0
     length_penalty: Annotated[float, only(1)] = 1
     # These cannot change the answer of a search with one beam.
@@ -47,6 +47,7 @@ class SearchOptions(Body):
             top_k=self.top_k,
             top_p=self.top_p,
             repetition_penalty=self.repetition_penalty,
+            no_repeat_ngram_size=self.no_repeat_ngram_size,
             seed=None if self.random_seed == -1 else self.random_seed,
         )
-        return Request(messages, sampling, max_length=self.max_length, min_length=self.min_length)
+        return Request(Chat(messages), sampling, max_length=self.max_length, min_length=self.min_length)

@@ -105,8 +105,15 @@ def test_a_reply_can_be_sent_back_and_its_kv_is_reused(chat):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"n": 2}, "n: only 1"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools: not supported"),
+        ({"n": 0}, "n: Input should be greater"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools.0.type"),
+        ({"tool_choice": "required"}, "there are no tools"),
+        ({"web_search_options": {}}, "web_search_options: not supported"),
+        ({"reasoning_effort": "high"}, "reasoning_effort: not a variable"),
+        ({"top_logprobs": 2}, "needs logprobs"),
+        ({"logit_bias": {"99999": 1}}, "logit_bias has the token id 99999"),
+        ({"extra_body": {"chat_template": "{{ 1 }}"}}, "chat_template: not supported"),
+        ({"extra_body": {"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}}, "not a variable"),
         ({"temperature": -1}, "temperature"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "only parts"),

@@ -3,7 +3,7 @@ import json
 import httpx
 import pytest
 
-from genai_serving.protocols.search_options import SearchOptions
+from genai_serving.protocols.v2.search_options import SearchOptions
 
 FRANCE = "What is the capital of France?"
 

@@ -1,0 +1,4 @@
+from genai_serving.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""A transformers causal language model, on the same engine as an ONNX one."""
+
+from pathlib import Path
+
+from genai_serving.backends.language import LanguageModel
+from genai_serving.pipelines.loading import SETTINGS, load_pipeline
+from genai_serving.pipelines.runners import runner_for
+from genai_serving.settings import ChatSettings, ModelSettings, Resources
+from genai_serving.text.chat import ChatFormat
+
+
+class CausalBackend(LanguageModel):
+    task = "text-generation"
+
+    def __init__(self, settings: ModelSettings, source: Path) -> None:
+        settings.allow_only(
+            {*SETTINGS, *Resources.model_fields, *ChatSettings.model_fields}, "a text-generation pipeline"
+        )
+        # The pipeline itself never runs. It is built for the defaults that it would have.
+        self.pipe = pipe = load_pipeline(source, settings, "text-generation", "AutoModelForCausalLM")
+        own = pipe.model.generation_config.to_diff_dict()
+        self.generation_defaults = pipe._default_generation_config.to_diff_dict() | own
+        ends = own.get("eos_token_id", [])
+        end_tokens = {*(ends if isinstance(ends, list) else [ends]), pipe.tokenizer.eos_token_id} - {None}
+        vocab_size = pipe.model.config.get_text_config().vocab_size
+        super().__init__(
+            ChatFormat(pipe.tokenizer, settings),
+            runner_for(pipe.model, settings),
+            vocab_size,
+            list(end_tokens),
+            settings,
+        )

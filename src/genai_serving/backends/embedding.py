@@ -1,0 +1,67 @@
+"""An embedding model, with its requests batched by length."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from genai_serving.backends.base import Backend, Embeddings
+from genai_serving.backends.jobs import check_tokens
+from genai_serving.errors import InvalidRequestError, TooLongError, validated
+from genai_serving.events import Usage
+from genai_serving.generation import Chat, Json, Prompt
+from genai_serving.pipelines.batcher import Batcher, Item
+from genai_serving.pipelines.encoder import Encoder
+from genai_serving.pipelines.inputs import TextInput
+from genai_serving.pipelines.loading import SETTINGS
+from genai_serving.settings import ModelSettings
+
+
+class EmbeddingBackend(Backend):
+    kind, task = "an embedding model", "embedding"
+
+    def __init__(self, settings: ModelSettings, source: Path) -> None:
+        settings.allow_only(SETTINGS, self.kind)
+        self._encoder = Encoder(source, settings)
+        self.context = self._encoder.context
+        self._batcher = Batcher(self._prepare, self._run, settings.max_batch)
+
+    async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None) -> Embeddings:
+        items = await self._batcher.submit([(each, truncate) for each in inputs])
+        vectors = np.stack([item.result for item in items])
+        return Embeddings(vectors, sum(item.tokens for item in items), self._encoder.normalised)
+
+    async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
+        given = [validated(TextInput, each) for each in inputs]
+        items = await self._batcher.submit([(each.inputs, -1 if each.truncation else None) for each in given])
+        return [item.result.tolist() for item in items], Usage(sum(item.tokens for item in items))
+
+    async def tokenize(self, prompt: Prompt) -> list[int]:
+        if isinstance(prompt, Chat | list):
+            raise self._cannot("read a chat")
+        options = {"add_special_tokens": prompt.add_special_tokens}
+        return await asyncio.wrap_future(
+            self._batcher.thread.submit(self._encoder.tokenizer.encode, prompt.text, **options)
+        )
+
+    async def detokenize(self, tokens: list[int]) -> str:
+        check_tokens("tokens", tokens, len(self._encoder.tokenizer))
+        return await asyncio.wrap_future(self._batcher.thread.submit(self._encoder.tokenizer.decode, tokens))
+
+    def _prepare(self, given: tuple[str | list[int], int | None]) -> Item:
+        (text, truncate), limit = given, self._encoder.context
+        most = limit if truncate == -1 else truncate
+        tokens = self._encoder.tokens(text, most) if isinstance(text, str) else text[:most]
+        check_tokens("input", tokens, len(self._encoder.tokenizer))
+        if not tokens:
+            raise InvalidRequestError("an input is empty")
+        if len(tokens) > limit:
+            raise TooLongError(
+                f"an input has {len(tokens)} tokens, and the model takes {limit}: "
+                "split it, or set truncate_prompt_tokens to -1"
+            )
+        return Item(tokens, len(tokens))
+
+    def _run(self, batch: list[Item]) -> list[Any]:
+        return list(self._encoder.encode([item.payload for item in batch]))

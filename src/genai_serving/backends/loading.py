@@ -1,0 +1,36 @@
+"""The kind of backend that a model's settings and files call for."""
+
+import importlib.util
+
+from genai_serving.backends.base import Backend
+from genai_serving.errors import ModelError
+from genai_serving.prepare.bundle import bundled
+from genai_serving.prepare.cache import locate
+from genai_serving.settings import ModelSettings
+
+
+def load_backend(settings: ModelSettings) -> Backend:
+    """Each kind imports its own libraries, which are slow to load and may not be installed."""
+    if settings.is_remote:
+        from genai_serving.backends.remote import RemoteBackend
+
+        return RemoteBackend(settings)
+
+    source, task = locate(settings, bundled(settings))
+    if not task:
+        from genai_serving.backends.onnx import OnnxBackend
+
+        return OnnxBackend(settings, source)
+
+    if not importlib.util.find_spec("torch"):
+        raise ModelError(f"{task} needs the extra [torch]: in the checkout, pip install '.[torch]'")
+    from genai_serving.backends.causal import CausalBackend
+    from genai_serving.backends.embedding import EmbeddingBackend
+    from genai_serving.backends.pipeline import PipelineBackend
+
+    settings = settings.model_copy(update={"task": settings.task or task})
+    if task == "text-generation":
+        return CausalBackend(settings, source)
+    return (
+        EmbeddingBackend(settings, source) if task == "embedding" else PipelineBackend(settings, source, task)
+    )

@@ -1,0 +1,53 @@
+"""A Hugging Face pipeline, with its requests batched."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic_core import to_jsonable_python
+
+from genai_serving.backends.base import Backend
+from genai_serving.errors import InvalidRequestError, last_line, validated
+from genai_serving.events import Usage
+from genai_serving.generation import Json
+from genai_serving.pipelines.batcher import Batcher, Item
+from genai_serving.pipelines.inputs import TaskInput
+from genai_serving.pipelines.loading import SETTINGS
+from genai_serving.pipelines.tasks import TASKS
+from genai_serving.settings import ModelSettings
+
+
+class PipelineBackend(Backend):
+    def __init__(self, settings: ModelSettings, source: Path, task: str) -> None:
+        self.task, self.kind = task, f"a pipeline for {task}"
+        settings.allow_only(SETTINGS, self.kind)
+        self._schema = TASKS[task].schema
+        self.pipe = TASKS[task].load(source, settings, task, TASKS[task].model_class)
+        self._batcher = Batcher(self._prepare, self._run, settings.max_batch)
+
+    async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
+        items = await self._batcher.submit([validated(self._schema, each) for each in inputs])
+        return [item.result for item in items], Usage(sum(item.tokens for item in items))
+
+    def _prepare(self, given: TaskInput) -> Item:
+        payload = given.payload(self.pipe)
+        options = given.options(self.pipe, payload) | (
+            {} if given.may_be_padded(self.pipe) else {"batch_size": 1}
+        )
+        return Item((given, payload), given.tokens(self.pipe), key=json.dumps(options, sort_keys=True))
+
+    def _run(self, batch: list[Item]) -> list[Any]:
+        given, payloads = zip(*(item.payload for item in batch), strict=True)
+        options = {"batch_size": len(batch)} | json.loads(str(batch[0].key))
+        try:
+            with torch.inference_mode():
+                results = self.pipe(list(payloads), **options)
+        except ValueError as error:  # how transformers refuses options that do not go together
+            raise InvalidRequestError(f"the pipeline refuses this input: {last_line(error)}") from None
+        if self.task == "fill-mask" and len(batch) == 1:  # it alone unwraps a list of one
+            results = [results]
+        outputs = [
+            each.output(result, item.tokens) for each, result, item in zip(given, results, batch, strict=True)
+        ]
+        return list(to_jsonable_python(outputs, fallback=lambda number: number.item()))

@@ -1,0 +1,42 @@
+"""Running several pieces of one request side by side, so that a failure in one stops the rest."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Sequence
+from contextlib import aclosing
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def all_of(awaitables: Iterable[Awaitable[T]]) -> list[T]:
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def merged(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
+    """Their items as they come."""
+    return streams[0] if len(streams) == 1 else _merged(streams)
+
+
+async def _merged(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
+    arrivals: asyncio.Queue[tuple[T] | None] = asyncio.Queue()
+
+    async def drain(stream: AsyncGenerator[T, None]) -> None:
+        async with aclosing(stream):
+            async for item in stream:
+                arrivals.put_nowait((item,))
+
+    draining = asyncio.create_task(all_of(map(drain, streams)))
+    draining.add_done_callback(lambda _: arrivals.put_nowait(None))
+    try:
+        while arrival := await arrivals.get():
+            yield arrival[0]
+        await draining
+    finally:
+        draining.cancel()
+        await asyncio.gather(draining, return_exceptions=True)

@@ -1,0 +1,22 @@
+"""Holding one sequence to a grammar."""
+
+import numpy as np
+from llguidance import LLMatcher
+
+from genai_serving.errors import InvalidRequestError
+from genai_serving.runners.base import Logits
+
+
+class Grammar:
+    def __init__(self, matcher: LLMatcher) -> None:
+        self._matcher = matcher.deep_copy()
+
+    def mask(self, logits: Logits) -> None:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        if self._matcher.is_error():
+            reason = self._matcher.get_error().partition("\n")[0]
+            raise InvalidRequestError(f"the output format cannot be enforced: {reason}")
+        np.putmask(logits, np.unpackbits(~bits, count=len(logits), bitorder="little").view(bool), -np.inf)
+
+    def advance(self, token: int) -> None:
+        self._matcher.consume_token(token)

@@ -1,0 +1,1 @@
+"""MLRun and Nuclio. All use of their internals is in this package."""

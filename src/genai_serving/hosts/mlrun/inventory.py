@@ -1,0 +1,70 @@
+"""The models in a running graph, as the core's service."""
+
+from typing import Any
+
+from mlrun.serving import ModelRunnerStep, RouterStep
+
+from genai_serving.backends.base import Backend
+from genai_serving.backends.remote import RemoteBackend
+from genai_serving.errors import NotReadyError
+from genai_serving.hosts.mlrun import tracking
+from genai_serving.hosts.mlrun.graph import steps_of
+from genai_serving.hosts.mlrun.remote_model import RemoteModel
+from genai_serving.service import Record, Service
+from genai_serving.settings import ModelSettings
+
+
+class Inventory:
+    def __init__(self, server: Any) -> None:
+        # By name: a model server, or a model of a `ModelRunnerStep`.
+        self.models: dict[str, Any] = {}
+        self.in_runner: set[str] = set()
+        self._loggers: dict[str, Any] = {}
+        self._context = server.context
+        self._service: Service | None = None
+        for step in steps_of(server.graph):
+            if isinstance(step, RouterStep):
+                self.models |= {name: route._object for name, route in step.routes.items()}
+            elif isinstance(step, ModelRunnerStep) and step.async_object:
+                for model in step.async_object.runnables:
+                    self._add_runnable(model, step, server)
+
+    def service(self) -> Service:
+        if not self._service:
+            backends = {name: self._backend(name) for name in self.models}
+            self._service = Service(backends, observer=self._track if self._context.stream.enabled else None)
+        return self._service
+
+    def is_ours(self, name: str | None) -> bool:
+        return name in self.in_runner or hasattr(self.models.get(name or ""), "load_backend")
+
+    def _add_runnable(self, model: Any, step: Any, server: Any) -> None:
+        self.models[model.name] = model
+        self.in_runner.add(model.name)
+        uid = step.class_args["monitoring_data"][model.name].get("model_endpoint_uid")
+        self._loggers[model.name] = tracking.logger_by_name(model.name, uid, self._context)
+        if isinstance(model, RemoteModel):
+            model.secrets = server._secrets
+
+    def _backend(self, name: str) -> Backend:
+        model = self.models[name]
+        if isinstance(backend := getattr(model, "backend", None), Backend):
+            return backend
+        if hasattr(model, "load_backend"):
+            raise NotReadyError(f"{name} has not loaded")
+        provider = getattr(model, "model_provider", None)
+        if provider and provider.kind == "openai":
+            return RemoteBackend(
+                ModelSettings(model=provider.url), provider._get_secret_or_env, provider.default_invoke_kwargs
+            )
+        foreign = Backend()
+        foreign.kind = f"a {type(model).__name__}, which answers /v2/models/{name}/infer"
+        return foreign
+
+    def _track(self, record: Record) -> None:
+        if record.model in self.in_runner:  # the two outputs that MLRun gives an LLModel's endpoint
+            record.outputs = [[answer, record.usage.counts()] for answer in record.outputs]
+        if logger := self._loggers.get(record.model) or getattr(
+            self.models[record.model], "_model_logger", None
+        ):
+            tracking.push(logger, record)

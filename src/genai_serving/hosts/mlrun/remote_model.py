@@ -1,0 +1,142 @@
+"""An `LLModel` that keeps a request's options, an upstream's statuses and a prompt's every field."""
+
+import string
+from functools import cached_property
+from typing import Any
+
+import mlrun
+from mlrun.serving.states import LLModel
+from mlrun.utils.helpers import get_data_from_path, set_data_by_path
+
+from genai_serving.backends.base import Backend
+from genai_serving.backends.loading import load_backend
+from genai_serving.backends.remote import RemoteBackend
+from genai_serving.errors import InvalidRequestError, ModelError, ServingError
+from genai_serving.generation import Json
+from genai_serving.hosts import blocking
+from genai_serving.protocols.openai.chat import ChatBody
+from genai_serving.protocols.routes import respond
+from genai_serving.protocols.wire import Call, Reply, read_json
+from genai_serving.service import Service
+from genai_serving.settings import REMOTE_SCHEME, ModelSettings
+
+CHAT = "/v1/chat/completions"
+_HUB_SCHEME = "huggingface://"
+# Other fields of a body only travel through the graph.
+_OPTIONS = ChatBody.model_fields.keys() - {"model", "messages", "user", "metadata"} | {
+    "max_new_tokens",
+    "do_sample",
+}
+
+
+class RemoteModel(LLModel):  # type: ignore[misc]
+    """
+    :param model_url:     `openai://<model>` or `huggingface://<repo>`; by default that of the model artifact
+    :param secret_prefix: the secrets are named `<prefix>_API_KEY`, `<prefix>_BASE_URL` and so on
+    """
+
+    def __init__(
+        self, name: str, model_url: str | None = None, secret_prefix: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(name, **kwargs)
+        self.model_url, self.secret_prefix = model_url, secret_prefix
+        # Those that the function was given with `with_secrets`.
+        self.secrets: Any = None
+
+    def init(self) -> None:
+        self._load_artifacts()
+        prompt = self.invocation_artifact
+        self._template = prompt.read_prompt() if prompt else None
+        self._config = dict((prompt and prompt.spec.invocation_config) or {})
+        self._legend = {
+            name: entry.get("field") or name
+            for name, entry in ((prompt and prompt.spec.prompt_legend) or {}).items()
+        }
+        self.backend  # noqa: B018 (a bad model fails the start, not the first request)
+
+    @cached_property
+    def backend(self) -> Backend:
+        url = str(self.model_url or getattr(self.model_artifact, "model_url", None))
+        if url.startswith(_HUB_SCHEME):
+            return load_backend(ModelSettings(model=url.removeprefix(_HUB_SCHEME), task="text-generation"))
+        if not url.startswith(REMOTE_SCHEME):
+            raise ModelError(
+                f"{self.name} needs a model URL that starts with {REMOTE_SCHEME} or {_HUB_SCHEME}"
+            )
+        settings = ModelSettings(
+            model=url, **({"secret_prefix": self.secret_prefix} if self.secret_prefix else {})
+        )
+        return RemoteBackend(
+            settings, lambda key: mlrun.get_secret_or_env(key, self.secrets), self._model_config()
+        )
+
+    def __getstate__(self) -> Json:
+        """A dedicated process makes its own backend."""
+        return {name: value for name, value in vars(self).items() if name != "backend"}
+
+    def is_streaming(self) -> bool:
+        return False
+
+    def run(self, body: Any, path: str, origin_name: str | None = None) -> Any:
+        return self.predict(body)
+
+    def run_async(self, body: Any, path: str, origin_name: str | None = None) -> Any:
+        return self.predict_async(body)
+
+    def predict(self, body: Any, **_: Any) -> Json:
+        return blocking.wait_for(self.predict_async(body))
+
+    async def predict_async(self, body: Any, **_: Any) -> Json:
+        try:
+            body = read_json(body)
+            chat = self.chat_body(body)
+            if chat.get("stream") or chat.get("n", 1) != 1:
+                raise InvalidRequestError("stream and n: not supported here, where there is one whole answer")
+            reply = await respond(Service({self.name: self.backend}), Call("POST", CHAT, chat))
+        except ServingError as error:
+            reply = Reply.of(error)
+        assert isinstance(reply, Reply)
+        if reply.status != 200:
+            return reply.body | {"status": reply.status, "headers": dict(reply.headers)}
+        message = reply.body["choices"][0]["message"]
+        calls = {"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {}
+        set_data_by_path(
+            self._result_path,
+            body,
+            {"answer": message.get("content"), "usage": reply.body.get("usage")} | calls,
+        )
+        return dict(body)
+
+    def chat_body(self, body: Json) -> Json:
+        """The chat completion that an `infer` body asks for."""
+        fields = read_json(get_data_from_path(self._input_path, body))
+        placeholders = self._placeholders()
+        options = {name: fields[name] for name in fields.keys() & _OPTIONS - set(placeholders.values())}
+        chat = self._model_config() | self._config | options
+        if not self.backend.relays:  # prompt artifacts for these use transformers' names
+            chat |= {"max_tokens": chat.pop("max_new_tokens")} if "max_new_tokens" in chat else {}
+            chat |= {} if chat.pop("do_sample", True) else {"temperature": 0}
+        return chat | {"model": self.name, "messages": self._messages(fields, placeholders)}
+
+    def _messages(self, fields: Json, placeholders: dict[str, str]) -> Any:
+        if not self._template:
+            if ("messages" in fields) == ("prompt" in fields):
+                raise InvalidRequestError(
+                    f"{self.name} has no prompt artifact, so give either prompt or messages"
+                )
+            return fields.get("messages") or [{"role": "user", "content": fields.get("prompt")}]
+        values = {name: fields.get(field, fields.get(name)) for name, field in placeholders.items()}
+        if missing := [placeholders[name] for name, value in values.items() if value is None]:
+            raise InvalidRequestError(f"{', '.join(missing)}: required by the prompt template")
+        return [message | {"content": message["content"].format_map(values)} for message in self._template]
+
+    def _placeholders(self) -> dict[str, str]:
+        """For each name in the template, the body's field that fills it."""
+        parts = (
+            part for message in self._template or [] for part in string.Formatter().parse(message["content"])
+        )
+        names = [name.partition("[")[0].partition(".")[0] for _, name, _, _ in parts if name]
+        return {name: self._legend.get(name, name) for name in names}
+
+    def _model_config(self) -> Json:
+        return dict(getattr(self.model_artifact, "default_config", None) or {})

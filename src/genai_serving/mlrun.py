@@ -1,0 +1,16 @@
+"""What an MLRun project imports."""
+
+from genai_serving.hosts.mlrun.deployment import make_deployable
+from genai_serving.hosts.mlrun.graph import remote_step, router_step
+from genai_serving.hosts.mlrun.no_api import remember_artifacts
+from genai_serving.hosts.mlrun.project import set_function
+from genai_serving.hosts.mlrun.remote_model import RemoteModel
+
+__all__ = [
+    "RemoteModel",
+    "make_deployable",
+    "remember_artifacts",
+    "remote_step",
+    "router_step",
+    "set_function",
+]

@@ -1,0 +1,1 @@
+"""The OpenAI API, with the extensions that vLLM has made customary."""

@@ -1,0 +1,47 @@
+"""`/v1/embeddings`."""
+
+import base64
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from genai_serving.errors import InvalidRequestError, validated
+from genai_serving.fields import Body, TextsOrTokens
+from genai_serving.generation import Json
+from genai_serving.protocols.wire import Reply
+from genai_serving.service import Model
+
+
+class EmbeddingBody(Body):
+    model: str | None = None
+    input: TextsOrTokens
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: PositiveInt | None = None
+    truncate_prompt_tokens: PositiveInt | Literal[-1] | None = None
+    user: str | None = None
+
+
+async def create(model: Model, data: Json) -> Reply:
+    body = validated(EmbeddingBody, data)
+    embeddings = await model.embed(body.input, body.truncate_prompt_tokens)
+    vectors = embeddings.vectors[:, : body.dimensions]
+    if body.dimensions and body.dimensions > vectors.shape[1]:
+        raise InvalidRequestError(f"dimensions is {body.dimensions}, but this model has {vectors.shape[1]}")
+    if body.dimensions and embeddings.normalised:
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    if body.encoding_format == "base64":
+        encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
+    else:
+        encoded = vectors.tolist()
+    return Reply(
+        {
+            "object": "list",
+            "model": body.model or model.name,
+            "data": [
+                {"object": "embedding", "index": i, "embedding": each} for i, each in enumerate(encoded)
+            ],
+            "usage": {"prompt_tokens": embeddings.tokens, "total_tokens": embeddings.tokens},
+        }
+    )

@@ -1,0 +1,95 @@
+"""A chat's messages, in every form that the specification allows."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from genai_serving.fields import Body, Text, only
+from genai_serving.generation import Json, Message
+
+# The field that holds the text, for each type of part.
+_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_ROLES = {"developer": "system", "function": "tool"}
+
+
+def _join_parts(content: Any) -> Any:
+    return "\n".join(map(_text_of, content)) if isinstance(content, list) else content
+
+
+def _text_of(part: Any) -> str:
+    kind = str(part.get("type")) if isinstance(part, dict) else None
+    text = part.get(_TEXT_PARTS[kind]) if kind in _TEXT_PARTS else part
+    if not isinstance(text, str):
+        raise ValueError(f'only parts of the form {{"type": "text", "text": ...}} are supported, not {kind}')
+    return text
+
+
+def _parse_arguments(arguments: Any) -> Any:
+    """The API carries them as a string, and templates expect an object."""
+    return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+
+
+class FunctionCall(Body):
+    name: Text
+    arguments: Annotated[Json, BeforeValidator(_parse_arguments)] = {}
+    parsed_arguments: Any = None
+
+
+class ToolCall(Body):
+    id: Text = ""
+    type: Literal["function"] = "function"
+    function: FunctionCall
+    index: int | None = None
+
+
+class ChatMessage(Body):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Annotated[Text, BeforeValidator(_join_parts)] = ""
+    name: Text | None = None
+    refusal: Text = ""
+    reasoning: Text | None = None
+    reasoning_content: Text | None = None
+    tool_calls: list[ToolCall] = []
+    function_call: FunctionCall | None = None
+    tool_call_id: Text = ""
+    # Clients send a reply's message back as they got it.
+    annotations: Annotated[list[Any], only([])] = []
+    parsed: Any = None
+
+    @model_validator(mode="after")
+    def _fits_its_role(self) -> Self:
+        if self.role in ("system", "developer", "user") and "content" not in self.model_fields_set:
+            raise ValueError("content is required")
+        if self.role != "assistant" and (self.tool_calls or self.function_call):
+            raise ValueError("only the assistant calls tools")
+        return self
+
+    def message(self) -> Message:
+        role = _ROLES.get(self.role, self.role)
+        calls = [ToolCall(function=self.function_call)] if self.function_call else self.tool_calls
+        optional = {
+            "name": self.name,
+            "reasoning_content": self.reasoning or self.reasoning_content,
+            "tool_calls": [
+                {
+                    "id": _short(call.id),
+                    "type": "function",
+                    "function": call.function.model_dump(include={"name", "arguments"}),
+                }
+                for call in calls
+            ],
+            "tool_call_id": role == "tool" and _short(self.tool_call_id),
+        }
+        return {"role": role, "content": self.content or self.refusal} | {
+            k: v for k, v in optional.items() if v
+        }
+
+
+Messages = Annotated[list[ChatMessage], Field(min_length=1)]
+
+
+def _short(call_id: str) -> str:
+    """Mistral's templates take only ids of nine letters and digits."""
+    return hashlib.sha256(call_id.encode()).hexdigest()[:9]

@@ -1,0 +1,22 @@
+"""`/v1/models`."""
+
+import time
+
+from genai_serving.generation import Json
+from genai_serving.protocols.wire import Reply
+from genai_serving.service import Model, Service
+
+_STARTED = int(time.time())
+
+
+async def list_models(service: Service) -> Reply:
+    return Reply({"object": "list", "data": list(map(_entry, service.models.values()))})
+
+
+async def retrieve(model: Model) -> Reply:
+    return Reply(_entry(model))
+
+
+def _entry(model: Model) -> Json:
+    entry = {"id": model.name, "object": "model", "created": _STARTED, "owned_by": "genai-serving"}
+    return entry | {"max_model_len": model.backend.context}

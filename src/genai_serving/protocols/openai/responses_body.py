@@ -1,0 +1,105 @@
+"""A `/v1/responses` request, as the chat that it amounts to."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from genai_serving.errors import InvalidRequestError, validated
+from genai_serving.fields import Body, Text, only
+from genai_serving.generation import Json
+from genai_serving.protocols.openai.chat import ChatBody
+from genai_serving.protocols.openai.options import Labels, SamplingOptions, StreamOptions
+
+
+class TextOptions(Body):
+    format: Json = {"type": "text"}
+    verbosity: str | None = None
+
+
+class Reasoning(Body):
+    effort: str | None = None
+
+
+def _as_items(value: Any) -> Any:
+    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+class ResponsesBody(SamplingOptions, Labels):
+    input: Annotated[list[Json], BeforeValidator(_as_items), Field(min_length=1)]
+    instructions: Text | None = None
+    max_output_tokens: PositiveInt | None = None
+    tools: list[Json] = []
+    tool_choice: str | Json = "auto"
+    parallel_tool_calls: bool = True
+    text: TextOptions = TextOptions()
+    reasoning: Reasoning = Reasoning()
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    chat_template_kwargs: Json = {}
+    cache_salt: str | None = None
+    # Thinking is returned as it is, so there is nothing to encrypt.
+    include: list[Literal["reasoning.encrypted_content"]] = []
+    truncation: Annotated[str, only("disabled")] = "disabled"
+    background: Annotated[bool, only(False)] = False
+    top_logprobs: Annotated[int, only(0)] = 0
+
+    def chat(self) -> ChatBody:
+        same = {*SamplingOptions.model_fields, "parallel_tool_calls", "chat_template_kwargs", "cache_salt"}
+        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        translated = {
+            "messages": system + _messages(self.input),
+            "max_completion_tokens": self.max_output_tokens,
+            "tools": list(map(_nested, self.tools)),
+            "tool_choice": self._tool_choice(),
+            "response_format": _nested(self.text.format),
+            "verbosity": self.text.verbosity,
+            "reasoning_effort": self.reasoning.effort,
+        }
+        return validated(ChatBody, self.model_dump(include=same) | translated)
+
+    def _tool_choice(self) -> str | Json:
+        choice = self.tool_choice
+        if isinstance(choice, dict) and isinstance(choice.get("tools"), list):
+            choice = choice | {"tools": list(map(_nested, choice["tools"]))}
+        return choice if isinstance(choice, str) else _nested(choice)
+
+
+def _nested(flat: Any) -> Any:
+    """Chat keeps an object's fields under the name of its type."""
+    if not isinstance(flat, dict) or len(flat) == 1 or not isinstance(kind := flat.get("type"), str):
+        return flat
+    return {"type": kind, kind: {name: value for name, value in flat.items() if name != "type"}}
+
+
+def _messages(items: list[Json]) -> list[Json]:
+    messages: list[Json] = []
+
+    def assistant() -> Json:
+        """One turn arrives as several items: its thinking, its text and its calls."""
+        if not messages or messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant"})
+        return messages[-1]
+
+    for item in items:
+        match item.get("type", "message"):
+            case "message" if item.get("role") == "assistant" and "content" not in assistant():
+                assistant()["content"] = item.get("content")
+            case "message":
+                messages.append({"role": item.get("role"), "content": item.get("content")})
+            case "reasoning":
+                parts = item["content"] if isinstance(item.get("content"), list) else []
+                assistant()["reasoning"] = "".join(
+                    str(part.get("text")) for part in parts if isinstance(part, dict)
+                )
+            case "function_call":
+                function = {"name": item.get("name"), "arguments": item.get("arguments")}
+                assistant().setdefault("tool_calls", []).append(
+                    {"id": item.get("call_id"), "function": function}
+                )
+            case "function_call_output":
+                messages.append(
+                    {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+                )
+            case other:
+                raise InvalidRequestError(f"input: items of the type {other} are not supported")
+    return messages

@@ -1,0 +1,40 @@
+"""vLLM's `/tokenize` and `/detokenize`."""
+
+from pydantic import StrictInt
+
+from genai_serving.errors import validated
+from genai_serving.fields import Body, Text
+from genai_serving.generation import Json, PlainText, Prompt
+from genai_serving.protocols.openai.conversation import Conversation
+from genai_serving.protocols.wire import Reply
+from genai_serving.service import Model
+
+
+class TokenizeText(Body):
+    model: str | None = None
+    prompt: Text
+    add_special_tokens: bool = True
+
+
+class TokenizeChat(Conversation):
+    model: str | None = None
+
+
+class DetokenizeBody(Body):
+    model: str | None = None
+    tokens: list[StrictInt]
+
+
+async def tokenize(model: Model, data: Json) -> Reply:
+    prompt: Prompt
+    if "messages" in data:
+        prompt = validated(TokenizeChat, data).chat()
+    else:
+        body = validated(TokenizeText, data)
+        prompt = PlainText(body.prompt, body.add_special_tokens)
+    tokens = await model.backend.tokenize(prompt)
+    return Reply({"tokens": tokens, "count": len(tokens), "max_model_len": model.backend.context})
+
+
+async def detokenize(model: Model, data: Json) -> Reply:
+    return Reply({"prompt": await model.backend.detokenize(validated(DetokenizeBody, data).tokens)})

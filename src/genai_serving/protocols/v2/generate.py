@@ -1,0 +1,63 @@
+"""The protocol's `generate` extension: `text_input` and `parameters` to `text_output`."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from pydantic import AliasChoices, Field, PositiveInt, model_validator
+
+from genai_serving.errors import validated
+from genai_serving.events import Delta, collect
+from genai_serving.fields import Text
+from genai_serving.generation import Chat, Json, Request
+from genai_serving.protocols.openai.options import SamplingOptions
+from genai_serving.protocols.wire import Reply, Stream, stream
+from genai_serving.service import Model
+
+
+class Parameters(SamplingOptions):
+    max_tokens: PositiveInt | None = Field(
+        None, validation_alias=AliasChoices("max_tokens", "max_new_tokens")
+    )
+    # The route decides; Triton's clients say it here as well.
+    stream: bool = False
+
+    def answering(self, text: str) -> Request:
+        return self.request(Chat([{"role": "user", "content": text}]))
+
+
+class GenerateBody(Parameters):
+    text_input: Text
+    id: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flatten(cls, data: Any) -> Any:
+        """The extension allows parameters both in `parameters` and beside it."""
+        nested = data.get("parameters") or {}
+        return (
+            {k: v for k, v in data.items() if k != "parameters"} | nested
+            if isinstance(nested, dict)
+            else data
+        )
+
+    def head(self, model: Model) -> Json:
+        return {"model_name": model.name} | ({"id": self.id} if self.id else {})
+
+
+async def generate(model: Model, data: Json) -> Reply:
+    body = validated(GenerateBody, data)
+    done = await collect(model.generate(body.answering(body.text_input)))
+    return Reply(body.head(model) | {"text_output": done.text})
+
+
+async def generate_stream(model: Model, data: Json) -> Stream:
+    body = validated(GenerateBody, data)
+
+    async def pieces() -> AsyncGenerator[Json, None]:
+        async with aclosing(model.generate(body.answering(body.text_input))) as events:
+            async for event in events:
+                if isinstance(event, Delta) and (event.text or event.finish_reason):
+                    yield body.head(model) | {"text_output": event.text}
+
+    return await stream(pieces())

@@ -1,0 +1,129 @@
+"""`/v2/models/<name>/infer`, with MLRun's plain inputs or the protocol's BYTES tensor."""
+
+import json
+import uuid
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from genai_serving.concurrency import all_of
+from genai_serving.errors import validated
+from genai_serving.events import collect
+from genai_serving.fields import Body, Text
+from genai_serving.generation import Json, Message
+from genai_serving.protocols.openai.messages import Messages
+from genai_serving.protocols.v2 import text_generation
+from genai_serving.protocols.v2.generate import Parameters
+from genai_serving.protocols.v2.search_options import SearchOptions
+from genai_serving.protocols.wire import Reply
+from genai_serving.service import Model
+
+TEXT_INPUT, TEXT_OUTPUT = "text_input", "text_output"
+_UNSET = SearchOptions()
+
+
+class Envelope(Body):
+    id: Text | int | None = None
+    # MLRun's router reads or adds these.
+    model: str | None = None
+    operation: str | None = None
+    background_task_state: Any = None
+
+
+class Input(Body):
+    prompt: Text | None = None
+    messages: Messages | None = None
+    search_options: SearchOptions = _UNSET
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.prompt is None) == (self.messages is None):
+            raise ValueError("give either prompt or messages")
+        return self
+
+    def conversation(self) -> list[Message]:
+        if self.messages:
+            return [message.message() for message in self.messages]
+        return [{"role": "user", "content": self.prompt}]
+
+
+class PromptsBody(Envelope):
+    inputs: list[Annotated[Input, BeforeValidator(lambda x: {"prompt": x} if isinstance(x, str) else x)]]
+    search_options: SearchOptions = _UNSET
+
+
+class PipelineBody(Envelope):
+    inputs: list[Annotated[Json, BeforeValidator(lambda x: x if isinstance(x, dict) else {"inputs": x})]]
+    parameters: Json = {}
+
+
+def _flat(data: Any) -> Any:
+    return [leaf for each in data for leaf in _flat(each)] if isinstance(data, list) else [data]
+
+
+class Tensor(Body):
+    name: str
+    datatype: Literal["BYTES"]
+    shape: list[int]
+    data: Annotated[list[Text], BeforeValidator(_flat)]
+    # MLServer's clients say here that the bytes are text.
+    parameters: dict[Literal["content_type"], Literal["str"]] = {}
+
+
+class TensorBody(Envelope):
+    inputs: Annotated[list[Tensor], Field(max_length=1)]
+    parameters: Json = {}
+    outputs: list[dict[Literal["name"], Literal["text_output"]]] = []
+
+
+async def predict(model: Model, data: Json, defaults: SearchOptions = _UNSET) -> list[Any]:
+    """One output for each input, in order. If one input fails, the others are stopped."""
+    match data.get("inputs"):
+        case [{"datatype": _}, *_]:
+            return [await _tensor(model, validated(TensorBody, data))]
+    if model.backend.task:
+        return await _pipeline(model, validated(PipelineBody, data))
+    body = validated(PromptsBody, data)
+    options = _UNSET.under(defaults).under(body.search_options)
+    requests = [options.under(item.search_options).request(item.conversation()) for item in body.inputs]
+    completions = await all_of(collect(model.generate(request)) for request in requests)
+    return [
+        {"prediction": done.text, "prompt": done.started.prompt}
+        | ({"reasoning": thought} if (thought := done.choices[0].thought) else {})
+        for done in completions
+    ]
+
+
+async def infer(model: Model, data: Json) -> Reply:
+    started = datetime.now(UTC)
+    return Reply(
+        {
+            "id": data.get("id", uuid.uuid4().hex),
+            "model_name": model.name,
+            "outputs": await predict(model, data),
+            "timestamp": started.isoformat(sep=" ", timespec="microseconds"),
+        }
+    )
+
+
+async def _pipeline(model: Model, body: PipelineBody) -> list[Any]:
+    inputs = [body.parameters | each for each in body.inputs]
+    if model.backend.task == "text-generation":
+        return await all_of(text_generation.generate(model, each) for each in inputs)
+    return await model.run_pipeline(inputs)
+
+
+async def _tensor(model: Model, body: TensorBody) -> Json:
+    texts = body.inputs[0].data
+    if model.backend.task in (None, "text-generation"):
+        parameters = validated(Parameters, body.parameters)
+        data = [
+            done.text
+            for done in await all_of(collect(model.generate(parameters.answering(t))) for t in texts)
+        ]
+    else:
+        data = list(
+            map(json.dumps, await model.run_pipeline([body.parameters | {"inputs": t} for t in texts]))
+        )
+    return {"name": TEXT_OUTPUT, "datatype": "BYTES", "shape": [len(data)], "data": data}

@@ -1,0 +1,30 @@
+"""Health, and what is served. A host answers only once its models have loaded."""
+
+from genai_serving import __version__
+from genai_serving.protocols.v2.infer import TEXT_INPUT, TEXT_OUTPUT
+from genai_serving.protocols.wire import Reply
+from genai_serving.service import Model, Service
+
+
+async def health(service: Service) -> Reply:
+    return Reply({"status": "ok"})
+
+
+async def server(service: Service) -> Reply:
+    return Reply({"name": "genai-serving", "version": __version__, "extensions": ["generate"]})
+
+
+async def list_models(service: Service) -> Reply:
+    return Reply({"models": list(service.models)})
+
+
+async def ready(model: Model) -> Reply:
+    return Reply({"name": model.name, "ready": True})
+
+
+async def model(model: Model) -> Reply:
+    inputs, outputs = (
+        [{"name": name, "datatype": "BYTES", "shape": [-1]}] for name in (TEXT_INPUT, TEXT_OUTPUT)
+    )
+    platform = model.backend.task or "text-generation"
+    return Reply({"name": model.name, "platform": platform, "inputs": inputs, "outputs": outputs})

@@ -1,0 +1,74 @@
+"""The inputs and outputs of transformers' text-generation pipeline, on our engine."""
+
+from typing import Annotated
+
+from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt
+
+from genai_serving.errors import validated
+from genai_serving.events import collect
+from genai_serving.fields import Body, Choices, RepetitionPenalty, Stops, Temperature, Text, TopK, TopP, only
+from genai_serving.generation import Chat, Json, PlainText, Request, Sampling
+from genai_serving.protocols.openai.messages import Messages
+from genai_serving.results import as_output
+from genai_serving.service import Model
+
+
+class Input(Body):
+    inputs: Text | Messages = Field(
+        validation_alias=AliasChoices("text_inputs", "inputs", "prompt", "messages")
+    )
+    return_full_text: bool = True
+    num_return_sequences: Choices = 1
+    max_new_tokens: PositiveInt | None = None
+    min_new_tokens: NonNegativeInt = 0
+    max_length: PositiveInt | None = None
+    min_length: NonNegativeInt = 0
+    do_sample: bool = False
+    temperature: Temperature = 1.0
+    top_k: TopK = 50
+    top_p: TopP = 1.0
+    min_p: TopP = 0.0
+    repetition_penalty: RepetitionPenalty = 1.0
+    no_repeat_ngram_size: NonNegativeInt = 0
+    seed: int | None = None
+    stop_sequence: Stops = Field([], validation_alias=AliasChoices("stop_sequence", "stop_strings"))
+    num_beams: Annotated[int, only(1)] = 1
+    # Nothing is padded here.
+    pad_token_id: int | None = None
+
+    def request(self) -> Request:
+        sampling = self.model_dump(include=set(Sampling.__dataclass_fields__))
+        if not self.do_sample:
+            sampling["temperature"] = 0
+        return Request(
+            PlainText(self.inputs)
+            if isinstance(self.inputs, str)
+            else Chat([m.message() for m in self.inputs]),
+            Sampling(**sampling),
+            n=self.num_return_sequences,
+            max_tokens=self.max_new_tokens,
+            min_tokens=self.min_new_tokens,
+            max_length=None if self.max_new_tokens else self.max_length,
+            min_length=self.min_length,
+            stop=tuple(self.stop_sequence),
+            include_stop=True,
+        )
+
+    def result(self, text: str) -> Json:
+        if not self.return_full_text:
+            return {"generated_text": text}
+        if isinstance(self.inputs, str):
+            return {"generated_text": self.inputs + text}
+        return {
+            "generated_text": [*(m.message() for m in self.inputs), {"role": "assistant", "content": text}]
+        }
+
+
+async def generate(model: Model, given: Json) -> Json:
+    defaults = {k: v for k, v in model.backend.generation_defaults.items() if k in Input.model_fields}
+    if "max_length" in given:
+        defaults.pop("max_new_tokens", None)
+    options = validated(Input, defaults | given)
+    done = await collect(model.generate(options.request()))
+    results = [options.result(choice.thought + choice.text) for choice in done.choices]
+    return as_output(results) if len(results) > 1 else results[0]

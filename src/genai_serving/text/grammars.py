@@ -1,0 +1,102 @@
+"""From a request's output format and tool choice to a grammar over the model's tokens."""
+
+import json
+import re
+from functools import cached_property, lru_cache
+
+import llguidance
+import llguidance.hf
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+from transformers import TokenizersBackend
+
+from genai_serving.errors import InvalidRequestError
+from genai_serving.generation import Json, Pattern
+from genai_serving.text.formats import MARKERS, ToolFormat
+from genai_serving.text.replies import ReplyShape
+
+# With free whitespace, a small model can write spaces until it runs out of tokens.
+_JSON_STYLE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
+_ANY_TEXT = "/(?s:.*)/"
+_MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
+
+
+class Grammars:
+    def __init__(self, tokenizer: TokenizersBackend, vocab_size: int, end_tokens: frozenset[int]) -> None:
+        self._tokenizer, self._vocab_size, self._end_tokens = tokenizer, vocab_size, end_tokens
+        self._compiled = lru_cache(maxsize=32)(self._compile)
+
+    @cached_property
+    def vocabulary(self) -> LLTokenizer:
+        """It takes up to a second to build, so start-up does not wait for it."""
+        size = max(self._vocab_size, len(self._tokenizer))
+        return llguidance.hf.from_tokenizer(self._tokenizer, size, sorted(self._end_tokens))
+
+    def matcher(self, constraint: Json | Pattern | list[str] | None, shape: ReplyShape) -> LLMatcher:
+        """Shared between requests: copy it before use."""
+        rules: list[str] = []
+        answers = [] if constraint is None else [_expression(constraint)]
+        if use := shape.tool_use:
+            calls = self._calls(shape, rules)
+            if use.required:
+                answers = [calls]
+            else:
+                answers += [calls] if answers else self._text_or_calls(shape.tool_format, calls, rules)
+        start = f"({' | '.join(answers)})"
+        if thought := shape.thought:
+            rest = self._text_until(thought.closer, "thought", rules) + r" /\n{1,2}/?"
+            start = (
+                f"{rest} {start}" if shape.thinking else f"({self._literal(thought.opener)} {rest})? {start}"
+            )
+        return self._compiled("\n".join([f"start: {start}", *rules]))
+
+    def _calls(self, shape: ReplyShape, rules: list[str]) -> str:
+        form, use = shape.tool_format, shape.tool_use
+        assert use
+        each = (
+            f"{self._literal(form.head_of(tool.name))} {_expression(tool.parameters)}" for tool in use.tools
+        )
+        rules.append(f"call: ({' | '.join(each)}) {self._literal(form.tail)}")
+        more = f"({self._literal(form.between)} call)*" if use.parallel else ""
+        rules.append(f"calls: call {more} {self._literal(form.closing)}")
+        return f"{self._literal(form.opening)} calls"
+
+    def _text_or_calls(self, form: ToolFormat, calls: str, rules: list[str]) -> list[str]:
+        if not form.opening:
+            return [calls, r"/[^{\s](?s:.*)/"]
+        opener = form.openers[0]
+        rest = self._literal(form.opening.removeprefix(opener))
+        return [_ANY_TEXT, f"{self._text_until(opener, 'preamble', rules)} {rest} calls"]
+
+    def _text_until(self, marker: str, name: str, rules: list[str]) -> str:
+        literal = self._literal(marker)
+        if literal.startswith("<["):
+            return f"{_ANY_TEXT} {literal}"
+        rules.append(f"{name}[lazy]: {_ANY_TEXT} {literal}")
+        return name
+
+    def _literal(self, text: str) -> str:
+        """A string in a grammar never matches a special token, which must be named by its id."""
+        added = self._tokenizer.get_added_vocab()
+        return " ".join(
+            f"<[{added[part]}]>"
+            if part in added and self.vocabulary.is_special_token(added[part])
+            else json.dumps(part)
+            for part in _MARKER.split(text)
+            if part
+        )
+
+    def _compile(self, lark: str) -> LLMatcher:
+        grammar, limits = LLMatcher.grammar_from_lark(lark), LLParserLimits(verbose_errors=False)
+        matcher = LLMatcher(self.vocabulary, grammar, log_level=0, limits=limits)
+        if matcher.is_error():
+            reason = re.sub(r"^(at \d+\(\d+\): )+", "", matcher.get_error()).partition("\n")[0]
+            raise InvalidRequestError(f"the output format cannot be enforced: {reason}")
+        return matcher
+
+
+def _expression(constraint: Json | Pattern | list[str]) -> str:
+    if isinstance(constraint, Pattern):
+        return f"/{llguidance.regex_to_lark(constraint.regex, '')}/"
+    if isinstance(constraint, list):
+        return f"({' | '.join(json.dumps(choice, ensure_ascii=False) for choice in constraint)})"
+    return f"%json {json.dumps(constraint | _JSON_STYLE)}"

@@ -1,0 +1,79 @@
+"""A chat template, and what probing shows that it can write."""
+
+import inspect
+import re
+from functools import lru_cache
+from typing import Any
+
+import jinja2
+from transformers import TokenizersBackend
+
+from genai_serving.errors import InvalidRequestError, ModelError
+from genai_serving.generation import Json, Message
+
+# A turn is named by its role, or thus if it is the assistant's and has tool calls.
+CALL = "call"
+
+_PROBE_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "probe_tool",
+        "description": "A probe.",
+        "parameters": {"type": "object", "properties": {}},
+    },
+}
+_NOT_VARIABLES = {"messages", *inspect.signature(TokenizersBackend.apply_chat_template).parameters}
+
+
+class Template:
+    def __init__(self, tokenizer: TokenizersBackend, source: str) -> None:
+        self._tokenizer, self.source = tokenizer, source
+        self.keeps = lru_cache(maxsize=256)(self._shows_every_turn)
+        self.shows_tools = "probe_tool" in self._probe([_turn(0, "user")], tools=[_PROBE_TOOL])
+        self.shows_names = "probe_name" in self._probe([_turn(0, "user") | {"name": "probe_name"}])
+        self.shows_calls = self.keeps(("user", CALL, "tool"))
+        two_calls = _turn(1, CALL) | {
+            "tool_calls": _turn(1, CALL)["tool_calls"] + _turn(2, CALL)["tool_calls"]
+        }
+        self.shows_parallel_calls = "turn_2_" in self._probe([_turn(0, "user"), two_calls, _turn(3, "tool")])
+
+    def render(self, messages: list[Message], **options: Any) -> Any:
+        turns: Any = messages
+        return self._tokenizer.apply_chat_template(turns, chat_template=self.source, **options)
+
+    def reads(self, name: str) -> bool:
+        """Whether a request may set this variable. The other arguments of the tokenizer are not variables."""
+        reserved = name in _NOT_VARIABLES or name in self._tokenizer.special_tokens_map
+        return (
+            not reserved and name.isidentifier() and bool(re.search(rf"{{[{{%][^}}]*\b{name}\b", self.source))
+        )
+
+    def check_keeps(self, messages: list[Message]) -> None:
+        if not self.keeps(turns := turns_of(messages)):
+            raise InvalidRequestError(
+                f"the chat template would drop some of these messages: {', '.join(turns)}"
+            )
+
+    def _shows_every_turn(self, turns: tuple[str, ...]) -> bool:
+        text = self._probe([_turn(index, turn) for index, turn in enumerate(turns)])
+        return all(f"turn_{index}_" in text for index in range(len(turns)))
+
+    def _probe(self, messages: list[Message], **options: Any) -> str:
+        try:
+            return str(self.render(messages, tokenize=False, add_generation_prompt=True, **options))
+        except jinja2.TemplateSyntaxError as error:
+            raise ModelError(f"chat_template is not valid Jinja: {error}") from None
+        except (jinja2.TemplateError, TypeError):
+            return ""
+
+
+def turns_of(messages: list[Message]) -> tuple[str, ...]:
+    return tuple(CALL if message.get("tool_calls") else message["role"] for message in messages)
+
+
+def _turn(index: int, turn: str) -> Message:
+    mark, call_id = f"turn_{index}_", "123456789"
+    if turn == CALL:
+        call: Json = {"id": call_id, "type": "function", "function": {"name": mark, "arguments": {}}}
+        return {"role": "assistant", "content": "", "tool_calls": [call]}
+    return {"role": turn, "content": mark} | ({"tool_call_id": call_id} if turn == "tool" else {})
