@@ -26,7 +26,7 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install torch==2.13.0 --editable '.[torch,mlrun,dev]'
+	$(BIN)/pip install torch==2.13.0 --editable '.[torch,mlrun,runpod,ray,dev]'
 	touch $@
 
 # The tests export models with this too. It lies over the main environment, and shares its torch.

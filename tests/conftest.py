@@ -2,10 +2,14 @@ import functools
 import os
 from pathlib import Path
 
+import openai
 import pytest
 from hypothesis import settings
+from tokenizers import Tokenizer
 
+from genai_serving.engine.sampling import Sampler
 from genai_serving.prepare.source import find_source
+from genai_serving.server import Server
 from genai_serving.settings import ModelSettings
 from tests.support import tiny
 from tests.support.command import serving
@@ -39,6 +43,51 @@ def smol(smol_repo) -> Path:
 def url(smol_repo):
     with serving(smol_repo, "--name", "smol") as (url, _):
         yield url
+
+
+@pytest.fixture(scope="session")
+def server(smol):
+    """One model on each backend. The remote one's upstream is this same server."""
+    with Server(smol, name="onnx") as server:
+        server.load(smol, name="torch", task="text-generation")
+        server.load("sentence-transformers/all-MiniLM-L6-v2", name="minilm")
+        os.environ.update(LOOPBACK_BASE_URL=f"{server.start()}/v1", LOOPBACK_API_KEY="sk-loopback")
+        server.load("openai://onnx", name="remote", secret_prefix="LOOPBACK")
+        server.load("openai://minilm", name="remote-minilm", secret_prefix="LOOPBACK")
+        yield server
+
+
+@pytest.fixture(params=["onnx", "torch", "remote"])
+def model(request):
+    return request.param
+
+
+@pytest.fixture
+def client(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def chat(client, model):
+    def create(messages=({"role": "user", "content": "What is the capital of France?"},), **options):
+        defaults = {"model": model, "temperature": 0, "max_tokens": 30}
+        return client.chat.completions.create(messages=list(messages), **defaults | options)
+
+    return create
+
+
+@pytest.fixture
+def script(smol, monkeypatch):
+    """Makes every following answer say the text given, which so small a model would not say of itself."""
+    tokenizer = Tokenizer.from_file(str(smol / "tokenizer.json"))
+
+    def say(text):
+        tokens = tokenizer.encode(f"{text}<|im_end|>").ids
+        monkeypatch.setattr(Sampler, "_pick", lambda sampler, _: tokens[sampler._chosen.total()])
+        return tokens
+
+    return say
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,7 @@ def obstacle() -> str | None:
         return "nvidia-smi finds no GPU"
     if PROVIDER not in onnxruntime.get_available_providers():
         return "the CPU builds of ONNX Runtime are installed"
+    onnxruntime.preload_dlls()  # CUDA and cuDNN may have come as wheels, which the loader does not search
     return None
 
 

@@ -4,12 +4,14 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from genai_serving.backends.base import Backend, Embeddings
+from genai_serving.backends.loading import load_backend
 from genai_serving.errors import ServingError, UnknownModelError
 from genai_serving.events import Completion, Event, Usage
 from genai_serving.generation import Json, Request
+from genai_serving.settings import ModelSettings
 
 
 @dataclass
@@ -103,14 +105,20 @@ def _text_in(reply: Json) -> str:
 
 
 class Service:
-    def __init__(
-        self,
-        backends: Mapping[str, Backend],
-        aliases: Mapping[str, str] | None = None,
-        observer: Observer | None = None,
-    ) -> None:
+    def __init__(self, backends: Mapping[str, Backend], observer: Observer | None = None) -> None:
         self.models = {name: Model(name, backend, observer) for name, backend in backends.items()}
-        self._aliases = aliases or {}
+        self._aliases: dict[str, str] = {}
+
+    @classmethod
+    def load(cls, models: Mapping[str, ModelSettings]) -> Self:
+        (service := cls({})).add(models)
+        return service
+
+    def add(self, models: Mapping[str, ModelSettings]) -> None:
+        """Requests may also name a model as its settings do."""
+        for name, settings in models.items():
+            self.models[name] = Model(name, load_backend(settings))
+            self._aliases[settings.model] = name
 
     def model(self, name: str | None) -> Model:
         """A lone model need not be named."""

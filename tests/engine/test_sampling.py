@@ -18,15 +18,18 @@ HISTORY = [int(LOGITS.argmax()), int(LOGITS.argmax()), 3, 4]
         Sampling(1.3, top_k=5, seed=2),
         Sampling(1.0, top_p=0.7, seed=3),
         Sampling(2.0, top_k=20, top_p=0.6, repetition_penalty=1.5, seed=-4),
+        Sampling(1.5, min_p=0.1, no_repeat_ngram_size=1, seed=5),
     ],
 )
 def test_the_distribution_is_that_of_transformers(options):
     processors = transformers.LogitsProcessorList(
         [
             transformers.RepetitionPenaltyLogitsProcessor(float(options.repetition_penalty)),
+            transformers.NoRepeatNGramLogitsProcessor(options.no_repeat_ngram_size or 99),
             transformers.TemperatureLogitsWarper(options.temperature),
             transformers.TopKLogitsWarper(options.top_k or len(LOGITS)),
             transformers.TopPLogitsWarper(options.top_p),
+            transformers.MinPLogitsWarper(options.min_p),
         ]
     )
     expected = processors(torch.tensor([HISTORY]), torch.tensor(LOGITS[None])).softmax(-1)[0].numpy()
@@ -43,3 +46,18 @@ def test_the_distribution_is_that_of_transformers(options):
 )
 def test_the_limits_of_sampling_are_greedy(options):
     assert Sampler(options).choose(LOGITS.copy(), []) == LOGITS.argmax()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (Sampling(frequency_penalty=0.4), [0, 0, 0, 1, 0, 1]),
+        (Sampling(presence_penalty=1.5), [0, 1, 0, 0, 0, 0]),
+        (Sampling(no_repeat_ngram_size=2), [0, 0, 1, 0, 2, 0]),
+    ],
+)
+def test_penalties_follow_the_answer(options, expected):
+    sampler, answer = Sampler(options), []
+    for _ in expected:
+        answer.append(sampler.choose(np.array([1, 0, -5], np.float32), answer))
+    assert answer == expected

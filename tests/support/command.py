@@ -1,10 +1,12 @@
 """The real command, in a process of its own."""
 
+import json
 import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 COMMAND = Path(sys.executable).with_name("genai-serving")
@@ -29,3 +31,11 @@ def serving(*arguments, **environment):
             yield url[0], log
         finally:
             server.terminate()
+
+
+@contextmanager
+def left_open(url, chat):
+    """A chat request whose client reads nothing, and leaves when the block ends."""
+    with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+        connection.request("POST", "/v1/chat/completions", json.dumps(chat))
+        yield

@@ -51,5 +51,8 @@ class Backend:
     async def detokenize(self, tokens: list[int]) -> str:
         raise self._cannot("detokenize")
 
+    def wait_until_idle(self, seconds: float) -> None:
+        """A request that was cancelled holds the model until its step ends."""
+
     def _cannot(self, verb: str) -> UnsupportedError:
         return UnsupportedError(f"this model cannot {verb}: it is {self.kind}")

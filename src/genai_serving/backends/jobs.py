@@ -54,6 +54,8 @@ class Jobs:
         if not prompt:
             raise InvalidRequestError("the prompt is empty")
         self.check_room(len(prompt), max_length=request.max_length)
+        # A tokenizer can know more tokens than its model, and one of those would fail the whole batch.
+        check_tokens("the prompt", [max(prompt)], self.vocab_size)
         check_tokens("logit_bias", request.sampling.logit_bias, self.vocab_size)
         check_tokens("stop_token_ids", request.stop_tokens, self.vocab_size)
         if constrained and (request.ignore_eos or request.min_tokens):

@@ -91,6 +91,9 @@ class LanguageModel(Backend):
     async def detokenize(self, tokens: list[int]) -> str:
         return (await self._encode(tokens)).text
 
+    def wait_until_idle(self, seconds: float) -> None:
+        self.engine.join(seconds)
+
     async def _encode(self, prompt: Prompt) -> Encoded:
         if isinstance(prompt, list):
             check_tokens("the prompt", prompt, self._vocab_size)

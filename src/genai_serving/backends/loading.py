@@ -1,9 +1,7 @@
 """The kind of backend that a model's settings and files call for."""
 
-import importlib.util
-
+from genai_serving import extras
 from genai_serving.backends.base import Backend
-from genai_serving.errors import ModelError
 from genai_serving.prepare.bundle import bundled
 from genai_serving.prepare.cache import locate
 from genai_serving.settings import ModelSettings
@@ -22,8 +20,7 @@ def load_backend(settings: ModelSettings) -> Backend:
 
         return OnnxBackend(settings, source)
 
-    if not importlib.util.find_spec("torch"):
-        raise ModelError(f"{task} needs the extra [torch]: in the checkout, pip install '.[torch]'")
+    extras.require("torch", task)
     from genai_serving.backends.causal import CausalBackend
     from genai_serving.backends.embedding import EmbeddingBackend
     from genai_serving.backends.pipeline import PipelineBackend

@@ -12,7 +12,7 @@ from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 log = logging.getLogger(__name__)
 
-SETTINGS = {*Origin.model_fields, *Resources.model_fields, *ChatSettings.model_fields} - {"task"}
+SETTINGS = {*Origin.model_fields, *Resources.model_fields, *ChatSettings.model_fields, "tokenizer"} - {"task"}
 
 
 class OnnxBackend(LanguageModel):
@@ -20,7 +20,7 @@ class OnnxBackend(LanguageModel):
         settings.allow_only(SETTINGS, "an ONNX model")
         folder = prepared_folder(settings, source)
         self.manifest = manifest = Manifest.read(folder)
-        chat = ChatFormat(load_tokenizer(folder), settings)
+        chat = ChatFormat(load_tokenizer(settings.other_tokenizer or folder), settings)
         runner, model = load_runner(folder, manifest, settings), manifest.architecture
         log.info(
             "Loaded %s in %s on %s, with the %s runner: %s",

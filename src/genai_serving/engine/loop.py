@@ -33,16 +33,18 @@ class Engine:
         self._runner = runner
         self.scheduler = Scheduler(runner)
         self._callers: dict[Sequence, _Caller] = {}
-        self._lock = threading.Lock()  # guards the two fields below
+        self._lock = threading.Lock()  # guards the fields below
         self._arrivals: dict[Sequence, _Caller] = {}
         self._working = False
+        self._thread: threading.Thread | None = None
 
     async def generate(self, job: Job) -> AsyncGenerator[Progress, None]:
         """Callable from any event loop. Closing the generator cancels the job."""
         sequence, caller = Sequence(job), _Caller(asyncio.get_running_loop())
         with self._lock:
             if not self._working:
-                threading.Thread(target=self._work, name="genai-engine").start()
+                self._thread = threading.Thread(target=self._work, name="genai-engine")
+                self._thread.start()
                 self._working = True
             self._arrivals[sequence] = caller
         try:
@@ -55,6 +57,10 @@ class Engine:
                     return
         finally:
             caller.left = True
+
+    def join(self, seconds: float) -> None:
+        if self._thread:
+            self._thread.join(seconds)
 
     def _work(self) -> None:
         while self._take_arrivals():

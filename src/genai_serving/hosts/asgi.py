@@ -25,9 +25,12 @@ class App:
         return cls(partial(_response, service))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # there is nothing to do at start-up or shutdown
+            return
         request = Request(scope, receive)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))  # where the app is mounted
         try:
-            call = Call(request.method, scope["path"], await request.body(), request.headers)
+            call = Call(request.method, path, await request.body(), request.headers)
         except ClientDisconnect:
             return
         async with asyncio.TaskGroup() as tasks:

@@ -1,5 +1,6 @@
 """Models, tokenizers and pipelines from a local folder, with no remote code and no pickles."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,13 +42,15 @@ def load_model(folder: Path, settings: ModelSettings, default_class: str) -> Any
             folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     # transformers would fill them at random. Nothing here reads a base model's pooler.
-    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+    if missing := sorted(
+        name for name in report["missing_keys"] if re.fullmatch(r"(?!pooler\.).*\.weight", name)
+    ):
         raise ModelError(f"{settings.model} was not trained for {settings.task}: it lacks {missing[0]}")
     return model.to(device).eval()
 
 
 def load_tokenizer(folder: Path, settings: ModelSettings) -> Any:
-    source = settings.tokenizer if settings.tokenizer not in (None, settings.model) else folder
+    source = settings.other_tokenizer or folder
     with _loading(str(source)):
         return _named(settings.tokenizer_class or "AutoTokenizer").from_pretrained(
             source, trust_remote_code=False
@@ -56,10 +59,17 @@ def load_tokenizer(folder: Path, settings: ModelSettings) -> Any:
 
 def load_pipeline(folder: Path, settings: ModelSettings, task: str, model_class: str) -> Any:
     model = load_model(folder, settings, model_class)
-    tokenizer = None if model.main_input_name == "pixel_values" else load_tokenizer(folder, settings)
     factory: Any = transformers.pipeline
     with _loading(settings.model):
-        return factory(task, model, tokenizer=tokenizer, device=model.device, trust_remote_code=False)
+        if model.main_input_name == "pixel_values":
+            readers = {"image_processor": str(folder)}
+        else:
+            readers = {"tokenizer": load_tokenizer(folder, settings)}
+        if model.main_input_name in ("input_features", "input_values"):
+            readers["feature_extractor"] = _named("AutoFeatureExtractor").from_pretrained(
+                folder, trust_remote_code=False
+            )
+        return factory(task, model, device=model.device, trust_remote_code=False, **readers)
 
 
 def longest_input(model: Any, tokenizer: Any) -> int:

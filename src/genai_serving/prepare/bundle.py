@@ -1,18 +1,30 @@
 """Models that are prepared inside the Python environment, so that an image carries them."""
 
+import logging
 import sys
+from functools import partial
 from pathlib import Path
 
+from genai_serving import gpu
 from genai_serving.prepare.cache import prepare_into
-from genai_serving.prepare.store import digest
+from genai_serving.prepare.source import find_source
+from genai_serving.prepare.store import copy_folder, digest, fill_once
 from genai_serving.settings import ModelSettings, Origin
+
+log = logging.getLogger(__name__)
 
 
 def bundle_model(settings: ModelSettings) -> None:
-    if not bundled(settings):
-        prepare_into(folder := _folder(settings), settings)
-        for file in filter(Path.is_file, folder.rglob("*")):
-            file.chmod(0o644)  # an image is built by one user and run by another
+    if bundled(settings):
+        return
+    folder = _folder(settings)
+    if settings.device == "cuda" and gpu.obstacle():
+        log.info("A model is checked on the GPU that will run it, so its first start will prepare it")
+        fill_once(folder, partial(copy_folder, find_source(settings, "cuda")), Path.exists)
+    else:
+        prepare_into(folder, settings)
+    for file in filter(Path.is_file, folder.rglob("*")):
+        file.chmod(0o644)  # an image is built by one user and run by another
 
 
 def bundled(settings: ModelSettings) -> Path | None:
@@ -20,5 +32,6 @@ def bundled(settings: ModelSettings) -> Path | None:
 
 
 def _folder(settings: ModelSettings) -> Path:
-    origin = settings.model_dump(include=set(Origin.model_fields), exclude_defaults=True)
+    fields = set(Origin.model_fields) - ({"device"} if settings.device == "cpu" else set())
+    origin = settings.model_dump(include=fields, exclude_defaults=True)
     return Path(sys.prefix) / "share" / "genai-serving" / digest(origin)

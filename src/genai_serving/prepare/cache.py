@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import shutil
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from genai_serving.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.build import build
 from genai_serving.prepare.plan import check_prepared, make_plan, preferred_device
 from genai_serving.prepare.source import SENTENCE_MODULES, find_source
-from genai_serving.prepare.store import Fill, cached_folder, digest, fill_once
+from genai_serving.prepare.store import Fill, cached_folder, copy_folder, digest, fill_once
 from genai_serving.settings import ModelSettings
 from genai_serving.task_names import canonical_task
 
@@ -39,7 +38,7 @@ def prepare_into(out: Path, settings: ModelSettings) -> None:
     source, task = locate(settings)
     if task:  # torch reads the files as they are
         settings.allow_only({"subfolder", "revision", "task", "device"}, task)
-    _, origin, fill = (source, None, partial(_copy, source)) if task else _recipe(settings, source)
+    _, origin, fill = (source, None, partial(copy_folder, source)) if task else _recipe(settings, source)
 
     def is_done(folder: Path) -> bool:
         if not folder.exists() or not any(folder.iterdir()):
@@ -53,16 +52,12 @@ def prepare_into(out: Path, settings: ModelSettings) -> None:
     log.info("Prepared %s. To serve it, run: %s", settings.model, shlex.join(command))
 
 
-def _copy(source: Path, folder: Path) -> None:
-    shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-
-
 def _recipe(settings: ModelSettings, source: Path | None) -> tuple[Path, str, Fill]:
     """The source folder, the prepared model's origin, and how to write that model into a folder."""
     device = preferred_device(settings)
     source = source or find_source(settings, device)
     if (source / MANIFEST).exists():
-        return source, check_prepared(source, settings).origin, partial(_copy, source)
+        return source, check_prepared(source, settings).origin, partial(copy_folder, source)
     plan = make_plan(source, settings, device)
     files = sorted(file for file in source.iterdir() if file.is_file())
     fingerprint = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

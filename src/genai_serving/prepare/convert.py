@@ -1,22 +1,19 @@
 """Safetensors to a GenAI export, by onnxruntime-genai's builder."""
 
-import importlib.util
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from genai_serving import extras
 from genai_serving.errors import ModelError, last_line
 from genai_serving.settings import Device
 
 
 def convert(source: Path, out: Path, precision: str, device: Device) -> None:
     """In a process of its own, which keeps torch, its memory and its noise out of the server."""
-    if not importlib.util.find_spec("torch"):
-        raise ModelError(
-            "converting safetensors needs the extra [torch]: in the checkout, pip install '.[torch]'"
-        )
+    extras.require("torch", "converting safetensors")
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         builder = subprocess.run(
             [

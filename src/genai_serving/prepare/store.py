@@ -21,6 +21,10 @@ def digest(*identity: object) -> str:
     return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:24]
 
 
+def copy_folder(source: Path, folder: Path) -> None:
+    shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
 def cached_folder(kind: str, name: str, fill: Fill, check: Callable[[Path], object] = Path.stat) -> Path:
     """A folder in the cache. It is filled if absent, and again if `check` finds it damaged."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "genai-serving"

@@ -45,6 +45,8 @@ class Stream:
     """Server-sent events, already framed. The host closes `frames` when its client leaves."""
 
     frames: AsyncGenerator[bytes, None]
+    # What broke the stream, once `frames` has told its reader.
+    failures: list[ServingError]
 
 
 def data_frame(event: Json) -> bytes:
@@ -55,6 +57,7 @@ async def stream(
     events: AsyncGenerator[Json, None], frame: Callable[[Json], bytes] = data_frame, ending: bytes = b""
 ) -> Stream:
     """Waits for the first event, so that a bad request raises while the status can still say so."""
+    failures: list[ServingError] = []
 
     async def frames() -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
@@ -66,12 +69,13 @@ async def stream(
                 async for event in events:
                     yield frame(event)
             except Exception as failure:
-                yield frame(as_serving_error(failure).body())
+                failures.append(as_serving_error(failure))
+                yield frame(failures[0].body())
         if ending:
             yield ending
 
     await anext(started := frames())
-    return Stream(started)
+    return Stream(started, failures)
 
 
 def read_json(body: Any) -> Json:

@@ -11,7 +11,7 @@ import jinja2
 from transformers import TokenizersBackend
 from transformers.utils.chat_template_utils import mark_control_tokens
 
-from genai_serving.errors import InvalidRequestError, ModelError
+from genai_serving.errors import InvalidRequestError, ModelError, last_line
 from genai_serving.generation import Chat, Json, Message, PlainText, Prompt, Tool, ToolUse
 from genai_serving.settings import ChatSettings
 from genai_serving.text import conversation
@@ -29,9 +29,12 @@ class Encoded:
     tokens: list[int]
 
 
-def load_tokenizer(folder: Path) -> TokenizersBackend:
+def load_tokenizer(source: Path | str) -> TokenizersBackend:
     # Unlike AutoTokenizer, this class neither imports torch nor looks for the folder's own code.
-    tokenizer: TokenizersBackend = TokenizersBackend.from_pretrained(folder, local_files_only=True)
+    try:
+        tokenizer: TokenizersBackend = TokenizersBackend.from_pretrained(source)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"the tokenizer of {source} does not load: {last_line(error)}") from error
     return tokenizer
 
 

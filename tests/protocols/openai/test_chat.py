@@ -1,24 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import openai
 import pytest
 
+from tests.support.spy import record_steps
+
 CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
-
-
-@pytest.fixture
-def client(url):
-    with openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0) as client:
-        yield client
-
-
-@pytest.fixture
-def chat(client):
-    def create(messages=CAPITAL, **options):
-        defaults = {"model": "smol", "temperature": 0, "max_tokens": 30}
-        return client.chat.completions.create(messages=messages, **defaults | options)
-
-    return create
 
 
 def text(reply):
@@ -77,6 +65,7 @@ def test_temperature_one_samples_and_a_seed_repeats(chat):
     assert first == again != other
 
 
+@pytest.mark.parametrize("model", ["onnx"])
 def test_seeded_and_greedy_answers_do_not_depend_on_load(chat):
     def story(seed):
         messages = [{"role": "user", "content": "Tell me a story. " * (1 + seed % 3)}]
@@ -87,9 +76,9 @@ def test_seeded_and_greedy_answers_do_not_depend_on_load(chat):
         assert list(pool.map(story, range(8))) == alone
 
 
-def test_other_forms_of_the_same_request(chat, smol_repo):
+def test_other_forms_of_the_same_request(chat):
     parts = [{"role": "user", "content": [{"type": "text", "text": CAPITAL[0]["content"]}]}]
-    assert text(chat(parts, model=smol_repo, stop=None, n=1, presence_penalty=0, tools=None)) == text(chat())
+    assert text(chat(parts, stop=None, n=1, presence_penalty=0, tools=None)) == text(chat())
 
 
 def test_a_reply_can_be_sent_back_and_its_kv_is_reused(chat):
@@ -125,7 +114,72 @@ def test_bad_requests_name_their_cause(chat, options, cause, stream):
         chat(stream=stream, **options)
 
 
-def test_models(client, chat):
-    assert [model.id for model in client.models.list()] == ["smol"]
-    with pytest.raises(openai.NotFoundError, match="no model 'other'; served here: smol"):
+def test_models(client, chat, model):
+    assert [model.id for model in client.models.list()][:2] == ["onnx", "torch"]
+    assert client.models.retrieve(model).id == model
+    with pytest.raises(openai.NotFoundError, match="no model 'other'; served here: onnx"):
         chat(model="other")
+
+
+def test_characters_that_span_tokens_arrive_whole(chat, script):
+    script(said := "Tokyo is 東京 🦩, END is not EN D")
+    assert text(chat()) == joined(chat(stream=True)) == said
+    assert joined(chat(stream=True, stop="END")) == "Tokyo is 東京 🦩, "
+
+
+def test_n_choices_differ_and_read_the_prompt_once(chat, server, model):
+    backend = server._service.model(model.replace("remote", "onnx")).backend
+    steps = record_steps(backend.engine._runner)
+    options = {"n": 3, "temperature": 1.5, "seed": 1, "max_tokens": 8}
+    story = [{"role": "user", "content": f"{model}: " + "Tell me a story. " * 12}]
+    reply = chat(story, **options)
+    assert [choice.index for choice in reply.choices] == [0, 1, 2]
+    assert len({choice.message.content for choice in reply.choices}) == 3
+    assert reply.usage.completion_tokens == 24
+    assert sum(len(chunk.tokens) for step in steps for chunk in step) < 1.6 * reply.usage.prompt_tokens
+
+    streamed = ["", "", ""]
+    for chunk in chat(story, stream=True, **options):
+        streamed[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
+    assert streamed == [choice.message.content for choice in reply.choices]
+
+
+def test_token_ids_are_those_that_were_sampled(chat, script, server, model):
+    said = script("one two three")
+    ids = {"return_token_ids": True}
+    reply = chat(extra_body=ids)
+    tokenized = httpx.post(f"{server.url}/tokenize", json={"model": "onnx", "messages": CAPITAL}).json()
+    assert (reply.prompt_token_ids, reply.choices[0].token_ids) == (tokenized["tokens"], said)
+    assert reply.choices[0].stop_reason is None
+
+    first, *rest = chat(extra_body=ids, stream=True, stop=" two th")
+    assert first.prompt_token_ids == tokenized["tokens"]
+    assert [token for chunk in rest for token in chunk.choices[0].token_ids] == said[:3]
+    assert (joined(rest), rest[-1].choices[0].stop_reason) == ("one", " two th")
+
+    stopped = chat(extra_body={"stop_token_ids": [said[1]]})
+    assert (text(stopped), stopped.choices[0].stop_reason) == ("one", said[1])
+
+
+def test_logprobs_and_logit_bias(chat):
+    scored = chat(logprobs=True, top_logprobs=3, max_tokens=3).choices[0].logprobs.content
+    assert [each.token for each in scored] == ["The", " capital", " of"]
+    assert all(len(each.top_logprobs) == 3 for each in scored)
+    assert all(
+        (each.logprob, each.bytes) == (each.top_logprobs[0].logprob, list(each.token.encode()))
+        for each in scored
+    )
+
+    first = chat(max_tokens=1, extra_body={"return_token_ids": True}).choices[0].token_ids[0]
+    assert text(chat(max_tokens=1, logit_bias={first: -100})) == scored[0].top_logprobs[1].token
+
+
+def test_continuous_usage(chat):
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    counts = [chunk.usage.completion_tokens for chunk in chat(stream=True, stream_options=options)]
+    assert (counts[0], counts[-2:], counts) == (0, [8, 8], sorted(counts))
+
+
+def test_continuing_the_last_message(chat):
+    begun = [*CAPITAL, {"role": "assistant", "content": "The capital of France"}]
+    assert text(chat(begun, extra_body={"continue_final_message": True})) == " is Paris."

@@ -8,8 +8,6 @@ from genai_serving.settings import ModelSettings
 from genai_serving.task_names import DEFAULT_MODELS, canonical_task
 
 SETTINGS = ModelSettings.model_fields.keys() - {"model", "tokenizer", "secret_prefix"}
-# A pipeline's own names for devices.
-_DEVICES: dict[Any, str] = {-1: "cpu", 0: "cuda", "cuda:0": "cuda"}
 
 
 def is_artifact(arguments: dict[str, Any]) -> bool:
@@ -36,13 +34,7 @@ def pipeline_settings(arguments: dict[str, Any]) -> ModelSettings:
     model = arguments.get("model_name") or (
         path if holds_model else DEFAULT_MODELS[canonical_task(arguments["task"])]
     )
-    device = arguments.get("device")
-    return _settings(
-        arguments,
-        model=str(model),
-        tokenizer=arguments.get("tokenizer_name"),
-        device=_DEVICES.get(device, device),
-    )
+    return _settings(arguments, model=str(model), tokenizer=arguments.get("tokenizer_name"))
 
 
 SETTINGS_BY_CLASS = {"OnnxGenaiModelServer": onnx_settings, "HuggingFaceModelServer": pipeline_settings}

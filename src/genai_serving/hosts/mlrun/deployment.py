@@ -43,7 +43,7 @@ def make_deployable(function: Any, **options: Any) -> None:
     if deployment.volume:
         function.apply(mount_pvc(deployment.volume, "genai-serving", _VOLUME))
         function.set_envs(VOLUME_ENVIRONMENT)
-    elif not deployment.gpu:  # a builder has no GPU to prepare a model on
+    else:
         commands += map(image.bundle_command, _hub_models(spec.graph))
     # Those of an earlier call are replaced, and the user's own are kept.
     earlier = getattr(function, "_genai_commands", [])

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -64,6 +65,9 @@ class Dispatch(storey.Choice):  # type: ignore[misc]
     def _init(self) -> None:
         super()._init()
         self._running: set[asyncio.Task[Any]] = set()
+        self._ended = False
+        if self.context.is_mock:  # storey's threads would keep a script from ever exiting
+            threading._register_atexit(self._end_quietly)  # type: ignore[attr-defined]
 
     def select_outlets(self, event: Any) -> list[str]:
         steps, name = self.context.root.steps, _model_name(event)
@@ -76,12 +80,22 @@ class Dispatch(storey.Choice):  # type: ignore[misc]
 
     async def _do(self, event: Any) -> Any:
         if event is _termination_obj:
+            self._ended = True
             await asyncio.gather(*self._running, return_exceptions=True)
             return await super()._do(event)
         task = asyncio.create_task(self._pass_on(event))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return None
+
+    def _end_quietly(self) -> None:
+        if not self._ended:
+            root = self.context.root
+            for step in filter(
+                None, (root._async_flow, *(step.async_object for step in root.steps.values()))
+            ):
+                step.logger = None  # a test runner has closed its stream by now
+            root.wait_for_completion()
 
     async def _pass_on(self, event: Any) -> None:
         try:
@@ -132,6 +146,6 @@ def _failure(result: Any) -> Reply | None:
         case {"error": str(exception)} if len(result) == 1:  # of any other model's, MLRun keeps only the text
             kind, found = exception.partition(":")[0], re.search(r"Error code: (\d{3})", exception)
             status = int(found[1]) if found else _STATUSES.get(kind, 500)
-            # OpenAI's own message for a 401 quotes both ends of the key.
-            return Reply.of(UpstreamError(kind if status == 401 else exception, status))
+            # An upstream's message can quote the key, which is not known here.
+            return Reply.of(UpstreamError(kind if found else exception, status))
     return None

@@ -41,8 +41,9 @@ class Inventory:
     def _add_runnable(self, model: Any, step: Any, server: Any) -> None:
         self.models[model.name] = model
         self.in_runner.add(model.name)
-        uid = step.class_args["monitoring_data"][model.name].get("model_endpoint_uid")
-        self._loggers[model.name] = tracking.logger_by_name(model.name, uid, self._context)
+        model.output_schema = []
+        model.model_endpoint_uid = step.class_args["monitoring_data"][model.name].get("model_endpoint_uid")
+        self._loggers[model.name] = tracking.logger_for(model, self._context)
         if isinstance(model, RemoteModel):
             model.secrets = server._secrets
 

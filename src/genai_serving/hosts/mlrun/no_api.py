@@ -1,6 +1,7 @@
 """What a mock server needs of the MLRun API when there is none."""
 
 import uuid
+from types import SimpleNamespace
 from typing import Any
 
 import mlrun
@@ -12,6 +13,8 @@ _logged: list[dict[str, Any]] = []
 def remember_artifacts() -> None:
     """From now on, artifacts that this process logs with no API can be looked up by their `store://` URI."""
     NopDB.store_artifact, NopDB.read_artifact, NopDB.get_model_endpoint = _store, _read, _no_endpoint
+    # Model monitoring waits for this before it records anything.
+    NopDB.get_project_background_task = _finished_task
 
 
 def _store(db: Any, key: str, artifact: dict[str, Any], tag: str = "", project: str = "", **_: Any) -> Any:
@@ -26,6 +29,10 @@ def _read(db: Any, key: str, tag: str = "", project: str = "", uid: str = "", **
         if all(entry[name] == value for name, value in wanted.items() if value):
             return entry["artifact"]
     raise mlrun.errors.MLRunNotFoundError(f"there is no MLRun API, and this process has not logged {key}")
+
+
+def _finished_task(*_: Any) -> Any:
+    return SimpleNamespace(status=SimpleNamespace(state="succeeded"))
 
 
 def _no_endpoint(db: Any, **_: Any) -> None:

@@ -40,6 +40,9 @@ class Processor:
         os.environ.update(environment | {"SERVING_SPEC_ENV": serving_spec})
         logger = nuclio_sdk.Logger(level=logging.WARNING)
         logger.set_handler("default", sys.stderr, nuclio_sdk.logger.HumanReadableFormatter())
+        logging.getLogger("nuclio_sdk").handlers[0].setLevel(
+            logging.WARNING
+        )  # the SDK ignores the level above
         self._context = nuclio_sdk.Context(logger=logger, worker_id=0, trigger=_TRIGGER)
         self._module = sys.modules["nuclio_function"] = ModuleType("nuclio_function")
         exec(base64.b64decode(source), vars(self._module))

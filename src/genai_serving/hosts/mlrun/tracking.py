@@ -2,7 +2,6 @@
 
 import uuid
 from contextvars import ContextVar
-from types import SimpleNamespace
 from typing import Any
 
 from mlrun.serving.v2_serving import _ModelLogPusher
@@ -22,10 +21,6 @@ def logger_for(model: Any, context: Any) -> Any:
     # Only the MLRun API gives uids, so a mock server's models have none.
     model.model_endpoint_uid = model.model_endpoint_uid or uuid.uuid5(uuid.NAMESPACE_URL, model.name).hex
     return _ModelLogPusher(model, context, _WithTokens(context.stream.output_stream))
-
-
-def logger_by_name(name: str, uid: str | None, context: Any) -> Any:
-    return logger_for(SimpleNamespace(name=name, model_endpoint_uid=uid, output_schema=[]), context)
 
 
 def count_tokens(records: list[Record]) -> None:

@@ -120,7 +120,7 @@ class _Response:
         extras: Json = {"message": {"logprobs": []}, "function_call": {"name": self._item.get("name")}}
         return self._item_event(f"{_TEXT_EVENTS[kind][0]}.{stage}", **fields, **extras.get(kind, {}))
 
-    def _item_event(self, name: str, **fields: object) -> Json:
+    def _item_event(self, name: str, /, **fields: object) -> Json:
         place = {"item_id": self._item["id"], "output_index": len(self._output)}
         return {"type": f"response.{name}", **place, **fields} | (
             {"content_index": 0} if "content" in self._item else {}

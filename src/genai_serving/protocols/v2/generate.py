@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Self
 
 from pydantic import AliasChoices, Field, PositiveInt, model_validator
 
@@ -21,6 +21,12 @@ class Parameters(SamplingOptions):
     )
     # The route decides; Triton's clients say it here as well.
     stream: bool = False
+    do_sample: bool = True
+
+    @model_validator(mode="after")
+    def _greedy_unless_sampling(self) -> Self:
+        self.temperature *= self.do_sample
+        return self
 
     def answering(self, text: str) -> Request:
         return self.request(Chat([{"role": "user", "content": text}]))

@@ -1,0 +1,111 @@
+"""A RunPod job's input, and the outputs that answer it."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from genai_serving.errors import ServingError, UnsupportedError, validated
+from genai_serving.events import Completion, Delta
+from genai_serving.fields import Body
+from genai_serving.generation import Chat, Json
+from genai_serving.protocols import routes
+from genai_serving.protocols.openai.messages import Messages
+from genai_serving.protocols.v2.generate import Parameters
+from genai_serving.protocols.wire import Call, Reply, as_serving_error, data_frame, read_json
+from genai_serving.service import Service
+
+Output = str | Json
+
+
+def _as_messages(value: Any) -> Any:
+    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+class PlainJob(Body):
+    messages: Annotated[Messages, BeforeValidator(_as_messages)] = Field(
+        validation_alias=AliasChoices("messages", "prompt")
+    )
+    stream: bool = False
+    sampling_params: Parameters = Parameters()
+
+
+class OpenAiJob(Body):
+    openai_route: str
+    openai_input: Json = {}
+
+
+async def outputs(service: Service, job_input: Any) -> AsyncGenerator[Output, None]:
+    """Never raises. An output with `error` fails the job, but RunPod hides it from a stream's reader."""
+    data: Json = {}
+    try:
+        data = read_json(job_input)
+        async with aclosing((_openai if "openai_route" in data else _plain)(service, data)) as results:
+            async for result in results:
+                yield result
+    except Exception as failure:
+        error = as_serving_error(failure)
+        yield _notice(error.body(), error.status, data)
+        yield _failure(error.body(), error.status)
+
+
+def grouped(results: list[Output]) -> list[Output]:
+    """Each output costs a POST, so neighbours are joined where a reader cannot tell."""
+    groups: list[Output] = []
+    for result in results:
+        match groups[-1:], result:
+            case [str(frames)], str(more):
+                groups[-1] = frames + more
+            case [{"delta": str(text)}], {"delta": str(more), **rest}:
+                groups[-1] = {**rest, "delta": text + more}  # type: ignore[dict-item]
+            case _:
+                groups.append(result)
+    return groups
+
+
+async def _openai(service: Service, data: Json) -> AsyncGenerator[Output, None]:
+    job = validated(OpenAiJob, data)
+    path = "/" + job.openai_route.strip("/")
+    method = "POST" if path in routes.POST_PATHS or (path.startswith("/v2") and job.openai_input) else "GET"
+    try:
+        routes.find(method, path)
+    except ServingError:
+        raise UnsupportedError(f"the route {job.openai_route} is not supported") from None
+
+    reply = await routes.respond(service, Call(method, path, job.openai_input))
+    if isinstance(reply, Reply):
+        yield reply.body if reply.status == 200 else _notice(reply.body, reply.status, data)
+        if reply.status != 200:
+            yield _failure(reply.body, reply.status)
+        return
+    async with aclosing(reply.frames) as frames:
+        async for frame in frames:
+            yield frame.decode()
+    if reply.failures:
+        yield _failure(reply.failures[0].body(), reply.failures[0].status)
+
+
+async def _plain(service: Service, data: Json) -> AsyncGenerator[Output, None]:
+    job, done = validated(PlainJob, data), Completion()
+    request = job.sampling_params.request(Chat([message.message() for message in job.messages]))
+    async with aclosing(service.model(None).generate(request)) as events:
+        async for event in events:
+            done.add(event)
+            if job.stream and isinstance(event, Delta) and event.text:
+                yield {"status": 200, "delta": event.text}
+    ending = {"finish_reason": done.choices[0].finish_reason, "usage": done.usage.counts()}
+    yield {"status": 200, "delta": "" if job.stream else done.text} | ending
+
+
+def _notice(body: Json, status: int, data: Json) -> Output:
+    """The failure in the form that the job's reader expects."""
+    match data:
+        case {"openai_input": {"stream": True}}:
+            return data_frame({"error": body["error"] | {"code": status}}).decode()
+    return {"status": status, "message": body["error"]["message"]}
+
+
+def _failure(body: Json, status: int) -> Json:
+    return {"error": json.dumps(body["error"] | {"code": status})}

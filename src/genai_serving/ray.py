@@ -1,0 +1,61 @@
+"""Replicas on Ray Serve."""
+
+from typing import Any
+
+import ray
+from ray import serve
+
+from genai_serving.hosts.asgi import App
+from genai_serving.service import Service
+from genai_serving.settings import ModelSettings, named_model
+
+
+def application(
+    model: str,
+    *,
+    name: str | None = None,
+    replicas: int | tuple[int, int] = 1,
+    cpus: float = 1,
+    gpus: float = 0,
+    deployment: dict[str, Any] | None = None,
+    **settings: Any,
+) -> Any:
+    """For `serve.run`. `replicas` is a number, or the least and the most to scale between.
+
+    `cpus` and `gpus` are for each replica, and `deployment` holds further arguments of `serve.deployment`.
+    """
+    models = named_model(model, name, settings)
+    (batch,) = (each.max_batch for each in models.values())
+    scale: dict[str, Any] = {"num_replicas": replicas}
+    if not isinstance(replicas, int):
+        least, most = replicas
+        scale = {
+            "autoscaling_config": {
+                "min_replicas": least,
+                "max_replicas": most,
+                "target_ongoing_requests": batch / 2,
+            }
+        }
+    # Ray's own limit of five requests a replica would keep the batch nearly empty.
+    options = {"max_ongoing_requests": 2 * batch, "ray_actor_options": {"num_cpus": cpus, "num_gpus": gpus}}
+    define: Any = serve.deployment(name="genai-serving", **options | scale | (deployment or {}))
+    return define(serve.ingress()(_Replica)).bind(models)
+
+
+class _Replica:
+    def __init__(self, models: dict[str, ModelSettings]) -> None:
+        self._service = Service.load({name: _within_share(each) for name, each in models.items()})
+
+    def __serve_build_asgi_app__(self) -> App:
+        return App.of(self._service)
+
+
+def _within_share(settings: ModelSettings) -> ModelSettings:
+    """Ray counts a replica's CPUs and GPUs, but does not keep it to them."""
+    if settings.is_remote:
+        return settings
+    share = ray.get_runtime_context().get_assigned_resources()
+    on_cpu = {"device": "cpu"} if settings.device == "auto" and not share.get("GPU") else {}
+    return settings.model_copy(
+        update={"threads": settings.threads or max(1, int(share.get("CPU", 1)))} | on_cpu
+    )

@@ -1,0 +1,26 @@
+import nbclient
+import nbformat
+import pytest
+
+from tests.support.project import ROOT, copy_project
+
+EXPECTED = {
+    "onnx": ["Paris", "Rome"],
+    "pipelines": ["NEGATIVE", "Wie alt"],
+    "remote": ["Paris", "total_tokens"],
+}
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem)
+def test_a_notebook_runs(file, tmp_path, monkeypatch, server, smol_repo):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    text = (
+        file.read_text()
+        .replace("microsoft/Phi-3-mini-4k-instruct-onnx", smol_repo)
+        .replace("gpt-4o-mini", "onnx")
+    )
+    (folder := copy_project(tmp_path) / "notebooks").mkdir()
+    notebook = nbclient.execute(nbformat.reads(text, 4), cwd=str(folder))
+    results = [each.data for cell in notebook.cells for each in cell.get("outputs", []) if "data" in each]
+    assert all(word in str(results) for word in EXPECTED[file.stem])
