@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import transformers
 from PIL import Image, ImageDraw
 
 from genai_serving.backends.loading import load_backend
@@ -45,7 +46,11 @@ def encoded(data):
 async def test_text_classification():
     infer = served(SENTIMENT, "sentiment-analysis")
     texts = ["Wonderful!", "A dull, slow and pointless film.", "I loved it " * 3]
-    for output, alone in zip(await infer(*texts), infer.pipe(texts), strict=True):
+    for output, alone in zip(
+        await infer(*texts),
+        transformers.pipeline(model=SENTIMENT, task="text-classification")(texts),
+        strict=True,
+    ):
         assert output == {"label": alone["label"], "score": pytest.approx(alone["score"], abs=1e-5)}
     (every,) = await infer({"text": "Fine", "text_pair": "Good", "top_k": None})
     assert [each["label"] for each in every["results"]] == [every["label"], "NEGATIVE"]

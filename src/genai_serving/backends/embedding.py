@@ -14,7 +14,7 @@ from genai_serving.generation import Chat, Json, Prompt
 from genai_serving.pipelines.batcher import Batcher, Item
 from genai_serving.pipelines.encoder import Encoder
 from genai_serving.pipelines.inputs import TextInput
-from genai_serving.pipelines.loading import SETTINGS
+from genai_serving.pipelines.loading import SETTINGS, device_for
 from genai_serving.settings import ModelSettings
 
 
@@ -25,17 +25,19 @@ class EmbeddingBackend(Backend):
         settings.allow_only(SETTINGS, self.kind)
         self._encoder = Encoder(source, settings)
         self.context = self._encoder.context
-        self._batcher = Batcher(self._prepare, self._run, settings.max_batch)
+        self._batcher = Batcher(
+            self._prepare, self._run, settings.max_batch, on_cpu=device_for(settings) == "cpu"
+        )
 
     async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None) -> Embeddings:
         items = await self._batcher.submit([(each, truncate) for each in inputs])
-        vectors = np.stack([item.result for item in items])
+        vectors = np.stack([item.output for item in items])
         return Embeddings(vectors, sum(item.tokens for item in items), self._encoder.normalised)
 
     async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
         given = [validated(TextInput, each) for each in inputs]
         items = await self._batcher.submit([(each.inputs, -1 if each.truncation else None) for each in given])
-        return [item.result.tolist() for item in items], Usage(sum(item.tokens for item in items))
+        return [item.output.tolist() for item in items], Usage(sum(item.tokens for item in items))
 
     async def tokenize(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, Chat | list):

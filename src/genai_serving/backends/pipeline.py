@@ -1,6 +1,8 @@
 """A Hugging Face pipeline, with its requests batched."""
 
+import copy
 import json
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from genai_serving.events import Usage
 from genai_serving.generation import Json
 from genai_serving.pipelines.batcher import Batcher, Item
 from genai_serving.pipelines.inputs import TaskInput
-from genai_serving.pipelines.loading import SETTINGS
+from genai_serving.pipelines.loading import SETTINGS, device_for
 from genai_serving.pipelines.tasks import TASKS
 from genai_serving.settings import ModelSettings
 
@@ -24,11 +26,14 @@ class PipelineBackend(Backend):
         settings.allow_only(SETTINGS, self.kind)
         self._schema = TASKS[task].schema
         self.pipe = TASKS[task].load(source, settings, task, TASKS[task].model_class)
-        self._batcher = Batcher(self._prepare, self._run, settings.max_batch)
+        self._batcher = Batcher(
+            self._prepare, self._run, settings.max_batch, on_cpu=device_for(settings) == "cpu"
+        )
+        self._local = threading.local()
 
     async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
         items = await self._batcher.submit([validated(self._schema, each) for each in inputs])
-        return [item.result for item in items], Usage(sum(item.tokens for item in items))
+        return [item.output for item in items], Usage(sum(item.tokens for item in items))
 
     def _prepare(self, given: TaskInput) -> Item:
         payload = given.payload(self.pipe)
@@ -42,7 +47,7 @@ class PipelineBackend(Backend):
         options = {"batch_size": len(batch)} | json.loads(str(batch[0].key))
         try:
             with torch.inference_mode():
-                results = self.pipe(list(payloads), **options)
+                results = self._own_pipe()(list(payloads), **options)
         except ValueError as error:  # how transformers refuses options that do not go together
             raise InvalidRequestError(f"the pipeline refuses this input: {last_line(error)}") from None
         if self.task == "fill-mask" and len(batch) == 1:  # it alone unwraps a list of one
@@ -51,3 +56,10 @@ class PipelineBackend(Backend):
             each.output(result, item.tokens) for each, result, item in zip(given, results, batch, strict=True)
         ]
         return list(to_jsonable_python(outputs, fallback=lambda number: number.item()))
+
+    def _own_pipe(self) -> Any:
+        """Each call sets its tokenizer's truncation and padding, so threads cannot share one."""
+        if not hasattr(self._local, "pipe"):
+            self._local.pipe = copy.copy(self.pipe)
+            self._local.pipe.tokenizer = copy.deepcopy(self.pipe.tokenizer)
+        return self._local.pipe

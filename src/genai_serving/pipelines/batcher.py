@@ -1,21 +1,24 @@
-"""Running the inputs of concurrent requests together, in a thread of the model's own."""
+"""Running the inputs of concurrent requests together, in threads of the model's own."""
 
 import asyncio
 import queue
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from genai_serving.concurrency import all_of
 
 # A pass costs about as much as this many tokens more, so a batch may take on that much padding.
-_PASS_COST = 48
-# A larger batch is no quicker for each token, and holds up the requests behind it.
-_BATCH_TOKENS = 1536
-# How many waiting inputs are sorted by length at a time.
-_ROUND = 512
+_PASS_COST = 24
+# A larger batch no longer fits the CPU's cache, and holds up the requests behind it.
+_BATCH_TOKENS = 448
+# A GPU is idle on so few tokens. This factor has not been tuned.
+_GPU_SCALE = 32
+# How many waiting inputs are compared by length at a time.
+_WINDOW = 512
 
 
 @dataclass(eq=False)
@@ -26,67 +29,110 @@ class Item:
     tokens: int = 0
     # Only items with equal keys share a batch.
     key: Hashable = None
-    result: Any = None
-    _done: Future["Item"] = field(default_factory=Future)
+    done: Future["Result"] = field(default_factory=Future)
+
+
+class Result(NamedTuple):
+    output: Any
+    tokens: int
 
 
 class Batcher:
-    """It never waits for a batch to fill: whatever arrived during one round makes up the next."""
+    """It never waits for a batch to fill: the oldest input goes next, with those of a similar length.
+
+    A lone batch gets every core. Under load, two lanes get half each, which wastes less on waiting.
+    """
 
     def __init__(
-        self, prepare: Callable[[Any], Item], run: Callable[[list[Item]], list[Any]], max_batch: int
+        self,
+        prepare: Callable[[Any], Item],
+        run: Callable[[list[Item]], list[Any]],
+        max_batch: int,
+        *,
+        on_cpu: bool,
     ) -> None:
         self._prepare, self._run, self._max_batch = prepare, run, max_batch
-        self._waiting: queue.SimpleQueue[tuple[Any, Future[Item]]] = queue.SimpleQueue()
-        self.thread = ThreadPoolExecutor(1, thread_name_prefix="genai-pipeline")
+        self._arrivals: queue.SimpleQueue[tuple[Any, Future[Result]]] = queue.SimpleQueue()
+        self._ready: list[Item] = []
+        scale = 1 if on_cpu else _GPU_SCALE
+        self._most_padding, self._most_tokens = scale * _PASS_COST, scale * _BATCH_TOKENS
+        cores = torch.get_num_threads()
+        self._lanes = [_thread_with(cores // 2) for _ in range(2 if on_cpu and cores > 1 else 0)]
+        self._running: dict[Future[None], ThreadPoolExecutor] = {}
+        # It comes last, since the last count that was set is also the default for other new threads.
+        self.thread = _thread_with(cores)
 
-    async def submit(self, inputs: Sequence[Any]) -> list[Item]:
+    async def submit(self, inputs: Sequence[Any]) -> list[Result]:
         """Callable from any event loop. If one input fails, the request's others are dropped."""
-        futures: list[Future[Item]] = [Future() for _ in inputs]
-        for waiting in zip(inputs, futures, strict=True):
-            self._waiting.put(waiting)
-        for _ in range(0, len(inputs), _ROUND):
-            self.thread.submit(self._round)
+        futures: list[Future[Result]] = [Future() for _ in inputs]
+        for arrival in zip(inputs, futures, strict=True):
+            self._arrivals.put(arrival)
+        self.thread.submit(self._work)
         return await all_of(map(asyncio.wrap_future, futures))
 
-    def _round(self) -> None:
-        groups = defaultdict(list)
-        for _ in range(min(self._waiting.qsize(), _ROUND)):
-            given, done = self._waiting.get()
+    def _work(self) -> None:
+        while self._ready or not self._arrivals.empty():
+            free = self._free_lanes()
+            self._take_arrivals()
+            if not (batch := self._next_batch()):
+                continue
+            if free and (self._ready or self._running):
+                self._running[free[0].submit(self._finish, batch)] = free[0]
+            else:
+                self._finish(batch)
+
+    def _free_lanes(self) -> list[ThreadPoolExecutor]:
+        if len(self._running) == len(self._lanes):
+            wait(self._running, return_when=FIRST_COMPLETED)
+        self._running = {work: lane for work, lane in self._running.items() if not work.done()}
+        return [lane for lane in self._lanes if lane not in self._running.values()]
+
+    def _take_arrivals(self) -> None:
+        while len(self._ready) < _WINDOW and not self._arrivals.empty():
+            given, done = self._arrivals.get()
             try:
                 if not done.cancelled():
-                    item = self._prepare(given)
-                    item._done = done
-                    groups[item.key].append(item)
+                    self._ready.append(self._prepare(given))
+                    self._ready[-1].done = done
             except Exception as error:
                 if done.set_running_or_notify_cancel():
                     done.set_exception(error)
-        for group in groups.values():
-            for batch in self._by_length(group):
-                if wanted := [item for item in batch if item._done.set_running_or_notify_cancel()]:
-                    self._finish(wanted)
 
-    def _by_length(self, items: list[Item]) -> Iterator[list[Item]]:
+    def _next_batch(self) -> list[Item]:
+        if not self._ready:
+            return []
+        oldest = self._ready[0]
         batch: list[Item] = []
-        for item in sorted(items, key=lambda item: item.tokens):
-            padding = sum(item.tokens - other.tokens for other in batch)
-            is_full = len(batch) == self._max_batch or (len(batch) + 1) * item.tokens > _BATCH_TOKENS
-            if batch and (is_full or padding > _PASS_COST):
-                yield batch
-                batch = []
+        longest = tokens = 0
+        alike = (item for item in self._ready if item.key == oldest.key)
+        for item in sorted(alike, key=lambda item: abs(item.tokens - oldest.tokens)):
+            places = (len(batch) + 1) * max(longest, item.tokens)
+            if batch and (
+                places > min(self._most_tokens, tokens + item.tokens + self._most_padding)
+                or len(batch) == self._max_batch
+            ):
+                break
             batch.append(item)
-        yield batch
+            longest, tokens = max(longest, item.tokens), tokens + item.tokens
+        self._ready = [item for item in self._ready if item not in batch]
+        return [item for item in batch if item.done.set_running_or_notify_cancel()]
 
     def _finish(self, batch: list[Item]) -> None:
         try:
-            for item, result in zip(batch, self._run(batch), strict=True):
-                item.result = result
+            outputs = list(zip(batch, self._run(batch), strict=True))
         except Exception as error:
             if len(batch) == 1:
-                batch[0]._done.set_exception(error)
+                batch[0].done.set_exception(error)
                 return
             for item in batch:  # so that one bad input fails alone
                 self._finish([item])
             return
-        for item in batch:
-            item._done.set_result(item)
+        for item, output in outputs:
+            item.done.set_result(Result(output, item.tokens))
+
+
+def _thread_with(cores: int) -> ThreadPoolExecutor:
+    """torch keeps a count for each thread, which starts from the default when it is first read."""
+    thread = ThreadPoolExecutor(1, thread_name_prefix="genai-pipeline")
+    thread.submit(lambda: (torch.get_num_threads(), torch.set_num_threads(cores))).result()
+    return thread

@@ -7,6 +7,7 @@ from typing import Any
 
 from genai_serving.pipelines import inputs
 from genai_serving.pipelines.answering import AnsweringPipeline
+from genai_serving.pipelines.first_token import keep_only_first_token
 from genai_serving.pipelines.loading import load_pipeline
 from genai_serving.pipelines.text_to_text import TextToTextPipeline
 from genai_serving.settings import ModelSettings
@@ -24,11 +25,19 @@ def _load_speech(folder: Path, settings: ModelSettings, task: str, model_class: 
     return load_pipeline(folder, settings, task, "AutoModelForCTC" if is_ctc else model_class)
 
 
+def _load_classifier(folder: Path, settings: ModelSettings, task: str, model_class: str) -> Any:
+    pipe = load_pipeline(folder, settings, task, model_class)
+    keep_only_first_token(pipe.model)
+    return pipe
+
+
 _TEXT_TO_TEXT = Task(inputs.TextToText, "AutoModelForSeq2SeqLM", TextToTextPipeline)
 TASKS = {
-    "text-classification": Task(inputs.TextClassification, "AutoModelForSequenceClassification"),
+    "text-classification": Task(
+        inputs.TextClassification, "AutoModelForSequenceClassification", _load_classifier
+    ),
     "token-classification": Task(inputs.TokenClassification, "AutoModelForTokenClassification"),
-    "zero-shot-classification": Task(inputs.ZeroShot, "AutoModelForSequenceClassification"),
+    "zero-shot-classification": Task(inputs.ZeroShot, "AutoModelForSequenceClassification", _load_classifier),
     "fill-mask": Task(inputs.FillMask, "AutoModelForMaskedLM"),
     "feature-extraction": Task(inputs.FeatureExtraction, "AutoModel"),
     "question-answering": Task(inputs.QuestionAnswering, "AutoModelForQuestionAnswering", AnsweringPipeline),
