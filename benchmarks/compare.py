@@ -63,6 +63,10 @@ def peak_memory(url):
     return "unknown"
 
 
+def template_length(tokenizer):
+    return len(tokenizer.apply_chat_template(WARM_UP, add_generation_prompt=True, return_dict=False)) - 1
+
+
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -82,9 +86,6 @@ def main():
 
     servers = {name: url.rstrip("/") for name, url in (server.split("=", 1) for server in arguments.servers)}
     tokenizer = TokenizersBackend.from_pretrained(arguments.tokenizer)
-    template_tokens = (
-        len(tokenizer.apply_chat_template(WARM_UP, add_generation_prompt=True, return_dict=False)) - 1
-    )
     prose = Prose(tokenizer.backend_tokenizer, arguments.seed)
 
     print(f"Seed {arguments.seed}, median of {arguments.rounds}\n")
@@ -93,7 +94,7 @@ def main():
     for name in arguments.workloads:
         workload, figures = WORKLOADS[name], {url: [] for url in servers.values()}
         for _ in range(arguments.rounds):
-            bodies = request_bodies(workload, prose, template_tokens)
+            bodies = request_bodies(workload, prose, template_length(tokenizer))
             for url, results in figures.items():
                 results.append(asyncio.run(measure(url, workload, bodies)))
         first, *others = map(statistics.median, figures.values())

@@ -14,8 +14,13 @@ from genai_serving.generation import Json, Pattern
 from genai_serving.text.formats import MARKERS, ToolFormat
 from genai_serving.text.replies import ReplyShape
 
-# With free whitespace, a small model can write spaces until it runs out of tokens.
-_JSON_STYLE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
+_JSON_STYLE = {
+    # A model that is denied its usual layout writes worse JSON, and one with no limit can write only spaces.
+    "whitespace_flexible": True,
+    "whitespace_pattern": r"[\x20\x09]|\x0A[\x20\x09]{0,32}",
+    # Otherwise a model that begins a \u escape can finish it only as a control character.
+    "json_allow_general_unicode_escapes": True,
+}
 _ANY_TEXT = "/(?s:.*)/"
 _MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
 
@@ -99,4 +104,4 @@ def _expression(constraint: Json | Pattern | list[str]) -> str:
         return f"/{llguidance.regex_to_lark(constraint.regex, '')}/"
     if isinstance(constraint, list):
         return f"({' | '.join(json.dumps(choice, ensure_ascii=False) for choice in constraint)})"
-    return f"%json {json.dumps(constraint | _JSON_STYLE)}"
+    return f"%json {json.dumps(constraint | {'x-guidance': _JSON_STYLE})}"
