@@ -6,7 +6,8 @@ import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
 from genai_serving.errors import ModelError
-from genai_serving.generation import Request, collect
+from genai_serving.events import collect
+from genai_serving.generation import Chat, Request
 from genai_serving.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.cache import prepare_into, prepared_folder
 from genai_serving.prepare.measure import logits_of
@@ -62,7 +63,7 @@ def test_a_rewiring_that_changes_the_logits_is_not_used(export, monkeypatch):
 async def test_the_genai_runner_serves_what_cannot_be_batched(safetensors, tmp_path, caplog):
     caplog.set_level("INFO", "genai_serving")
     pruned = write_export(safetensors("llama"), tmp_path / "pruned", "prune_lm_head=true")
-    request = Request([{"role": "user", "content": "Hi"}], max_tokens=20)
+    request = Request(Chat([{"role": "user", "content": "Hi"}]), max_tokens=20)
     answers = [
         await collect(OnnxBackend(settings(model, precision="fp32")).generate(request))
         for model in (pruned, safetensors("llama"))

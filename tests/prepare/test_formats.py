@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
-from genai_serving.generation import Request, collect
+from genai_serving.events import collect
+from genai_serving.generation import Chat, Request
 from genai_serving.manifest import FORMAT
 from genai_serving.settings import ModelSettings
 
@@ -15,6 +16,6 @@ from genai_serving.settings import ModelSettings
 async def test_a_folder_of_every_format_still_answers(version):
     backend = OnnxBackend(ModelSettings(model=str(Path(__file__).with_name("formats") / str(version))))
     completion = await collect(
-        backend.generate(Request([{"role": "user", "content": "wires"}], max_tokens=3))
+        backend.generate(Request(Chat([{"role": "user", "content": "wires"}]), max_tokens=3))
     )
     assert completion.text == "aSc"  # what transformers says with the fp32 weights

@@ -3,7 +3,8 @@
 import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
-from genai_serving.generation import Request, collect
+from genai_serving.events import collect
+from genai_serving.generation import Request
 from genai_serving.prepare.measure import divergence
 from genai_serving.runners.base import Chunk
 from genai_serving.runners.batched import BatchedRunner
