@@ -47,3 +47,9 @@ def test_stopping_ends_a_request_that_would_run_on(smol, monkeypatch):
 def test_a_wrong_setting_is_refused_by_name():
     with pytest.raises(ModelError, match="tool_parser: not supported"):
         Server("any", tool_parser="hermes")
+
+
+def test_stopping_straight_after_starting_frees_the_port():
+    with Server() as server:
+        port = httpx.URL(server.start()).port
+    socket.create_server(("127.0.0.1", port)).close()

@@ -4,7 +4,7 @@ import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
 from genai_serving.events import collect
-from genai_serving.generation import Request
+from genai_serving.generation import Chat, Request
 from genai_serving.prepare.measure import divergence
 from genai_serving.runners.base import Chunk
 from genai_serving.runners.batched import BatchedRunner
@@ -45,4 +45,4 @@ async def test_auto_serves_a_real_model_on_the_gpu(smol):
     backend = OnnxBackend(ModelSettings(model=str(smol), kv_cache_gb=2))
     assert (backend.manifest.device, backend.manifest.runner) == ("cuda", "batched")
     question = {"role": "user", "content": "What is the capital of France?"}
-    assert "Paris" in (await collect(backend.generate(Request([question], max_tokens=20)))).text
+    assert "Paris" in (await collect(backend.generate(Request(Chat([question]), max_tokens=20)))).text

@@ -1,18 +1,17 @@
 """RunPod's job queue on loopback, as the SDK's worker loop calls it, with the real worker behind it."""
 
-import json
 import os
 import queue
 import subprocess
-import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support.command import COMMAND
+from tests.support.loopback import Handler, listening
 
 
 @dataclass
@@ -29,23 +28,8 @@ class Job:
         return [output for _, output in self.posts]
 
 
-class Queue(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.jobs, self.waiting, self.to_stop = {}, queue.Queue(), queue.Queue()
-
-    def submit(self, job_input):
-        job = Job()
-        self.jobs[job.id] = job
-        self.waiting.put({"id": job.id, "input": job_input})
-        return job
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
 
     def do_GET(self):
         url, taken = urlsplit(self.path), []
@@ -53,37 +37,33 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(queue.Empty):
             while len(taken) < most:
                 taken.append((self.server.to_stop if stopping else self.server.waiting).get(not taken, 0.5))
-        self._send(
-            taken and ({"jobsToStop": taken} if stopping else taken if "batch" in url.path else taken[0])
-        )
+        if not taken:
+            self.reply(status=204)
+        else:
+            self.reply({"jobsToStop": taken} if stopping else taken if "batch" in url.path else taken[0])
 
     def do_POST(self):
         job = self.server.jobs[urlsplit(self.path).path.rpartition("/")[2]]
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.read_json()
         if "job-stream" in self.path:
             job.posts.append((time.monotonic(), body["output"]))
         else:
             job.results.put(body)
-        self._send(None)
+        self.reply()
 
-    def _send(self, data):
-        body = json.dumps(data).encode() if data else b""
-        with suppress(ConnectionError):  # the worker has been stopped
-            self.send_response(200 if data else 204)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", len(body))
-            self.end_headers()
-            self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
+def _submit(server, job_input):
+    job = Job()
+    server.jobs[job.id] = job
+    server.waiting.put({"id": job.id, "input": job_input})
+    return job
 
 
 @contextmanager
 def worker(folder, command=(COMMAND, "runpod"), **environment):
-    with Queue() as jobs, (folder / "log").open("w") as log:
-        threading.Thread(target=jobs.serve_forever).start()
-        base = f"http://127.0.0.1:{jobs.server_port}"
+    queues = {"jobs": {}, "waiting": queue.Queue(), "to_stop": queue.Queue()}
+    with listening(_Handler, **queues) as jobs, (folder / "log").open("w") as log:
+        base, jobs.submit = jobs.url, partial(_submit, jobs)
         environment |= {
             # Without these, the SDK contacts a public address.
             "RUNPOD_SKIP_AUTO_SYSTEM_CHECKS": "true",
@@ -101,4 +81,3 @@ def worker(folder, command=(COMMAND, "runpod"), **environment):
                 yield jobs
             finally:
                 process.kill()
-                jobs.shutdown()

@@ -74,6 +74,7 @@ class RemoteBackend(Backend):
                     status=503,
                     headers={"x-should-retry": "false"},
                 )
+            self._clients = {other: each for other, each in self._clients.items() if not other.is_closed()}
             self._clients[loop] = openai.AsyncOpenAI(
                 api_key=key,
                 # Left unset, the client would send this key to whatever OPENAI_BASE_URL names.

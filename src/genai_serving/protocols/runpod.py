@@ -14,7 +14,7 @@ from genai_serving.generation import Chat, Json
 from genai_serving.protocols import routes
 from genai_serving.protocols.openai.messages import Messages
 from genai_serving.protocols.v2.generate import Parameters
-from genai_serving.protocols.wire import Call, Reply, as_serving_error, data_frame, read_json
+from genai_serving.protocols.wire import Call, Reply, Stream, data_frame, read_json
 from genai_serving.service import Service
 
 Output = str | Json
@@ -46,9 +46,8 @@ async def outputs(service: Service, job_input: Any) -> AsyncGenerator[Output, No
             async for result in results:
                 yield result
     except Exception as failure:
-        error = as_serving_error(failure)
-        yield _notice(error.body(), error.status, data)
-        yield _failure(error.body(), error.status)
+        yield _notice(reply := Reply.of(failure), data)
+        yield _failure(reply)
 
 
 def grouped(results: list[Output]) -> list[Output]:
@@ -75,16 +74,17 @@ async def _openai(service: Service, data: Json) -> AsyncGenerator[Output, None]:
         raise UnsupportedError(f"the route {job.openai_route} is not supported") from None
 
     reply = await routes.respond(service, Call(method, path, job.openai_input))
-    if isinstance(reply, Reply):
-        yield reply.body if reply.status == 200 else _notice(reply.body, reply.status, data)
-        if reply.status != 200:
-            yield _failure(reply.body, reply.status)
-        return
-    async with aclosing(reply.frames) as frames:
-        async for frame in frames:
-            yield frame.decode()
-    if reply.failures:
-        yield _failure(reply.failures[0].body(), reply.failures[0].status)
+    if isinstance(reply, Stream):
+        async with aclosing(reply.frames) as frames:
+            async for frame in frames:
+                yield frame.decode()
+        for error in reply.failures:
+            yield _failure(Reply.of(error))
+    elif reply.status == 200:
+        yield reply.body
+    else:
+        yield _notice(reply, data)
+        yield _failure(reply)
 
 
 async def _plain(service: Service, data: Json) -> AsyncGenerator[Output, None]:
@@ -99,13 +99,17 @@ async def _plain(service: Service, data: Json) -> AsyncGenerator[Output, None]:
     yield {"status": 200, "delta": "" if job.stream else done.text} | ending
 
 
-def _notice(body: Json, status: int, data: Json) -> Output:
+def _notice(reply: Reply, data: Json) -> Output:
     """The failure in the form that the job's reader expects."""
     match data:
         case {"openai_input": {"stream": True}}:
-            return data_frame({"error": body["error"] | {"code": status}}).decode()
-    return {"status": status, "message": body["error"]["message"]}
+            return data_frame({"error": _error(reply)}).decode()
+    return {"status": reply.status, "message": _error(reply)["message"]}
 
 
-def _failure(body: Json, status: int) -> Json:
-    return {"error": json.dumps(body["error"] | {"code": status})}
+def _failure(reply: Reply) -> Json:
+    return {"error": json.dumps(_error(reply))}
+
+
+def _error(reply: Reply) -> Json:
+    return {**reply.body["error"], "code": reply.status}

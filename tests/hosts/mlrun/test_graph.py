@@ -112,3 +112,9 @@ def test_a_project_for_each_user(load_project):
 def test_a_bad_entry_is_named(load_project, entry, cause):
     with pytest.raises(ModelError, match=f"models.m: {cause}"):
         load_project(models={"m": entry})
+
+
+def test_a_misspelt_parameter_is_named_and_the_owners_own_are_left_alone(load_project):
+    assert load_project(dataset="reviews").get_function("genai-serving")
+    with pytest.raises(ModelError, match="did you mean max_replicas"):
+        load_project(max_replica=2)

@@ -20,6 +20,7 @@ from genai_serving.hosts.mlrun.remote_model import CHAT, RemoteModel
 from genai_serving.hosts.mlrun.responses import error_response, response, with_json_errors
 from genai_serving.protocols import routes
 from genai_serving.protocols.wire import Call, Stream, read_json
+from genai_serving.service import Service
 
 
 def install(server: Any) -> None:
@@ -41,19 +42,16 @@ class Gateway:
         return Inventory(self._server)
 
     def __call__(self, event: Any, context: Any = None, get_body: bool = False, **options: Any) -> Any:
-        context, inventory = context or self._server.context, self.inventory
+        context = context or self._server.context
         try:
-            call = self._core_call(event, inventory)
-            service = inventory.service() if call else None
+            if call := self._core_call(event, self.inventory):
+                return self._answer(context, self.inventory.service(), call)
         except ServingError as error:
             return error_response(context, error)
-        if not (call and service):
-            result = self._run_graph(event, context, get_body, **options)
-            return (
-                _awaited(context, result)
-                if inspect.isawaitable(result)
-                else with_json_errors(context, result)
-            )
+        result = self._run_graph(event, context, get_body, **options)
+        return _awaited(context, result) if inspect.isawaitable(result) else with_json_errors(context, result)
+
+    def _answer(self, context: Any, service: Service, call: Call) -> Any:
         if not self._server.context.is_mock and asyncio._get_running_loop():
             return _as_response(context, routes.respond(service, call))
         reply = blocking.wait_for(routes.respond(service, call))
@@ -69,19 +67,17 @@ class Gateway:
         if event.path.startswith(("v1/", "v2/")):  # as `fn.invoke` passes it to a mock
             event.path = "/" + event.path
         call = Call(event.method or "POST", event.path, event.body, headers)
+        if self._server.api_handler_config or not inventory.models:  # the graph has routes of its own
+            return None
         try:
             route, name = routes.find(call.method, call.path)
         except ServingError:
             return call if call.path in routes.POST_PATHS else None
-        if self._server.api_handler_config or not inventory.models:  # the graph has routes of its own
-            return None
         if route is not routes.INFER:
-            is_graphs = (
-                name and route.pattern.startswith("/v2") and not inventory.is_ours(name) and self._knows(name)
-            )
-            return None if is_graphs else call
+            about_other_class = name and self._knows(name) and not inventory.is_ours(name)
+            return None if about_other_class and call.path.startswith("/v2") else call
         if not self._knows(name or ""):
-            inventory.service().model(name)
+            return call  # for the core's 404
         if inventory.is_ours(name):
             event.body = dict(read_json(event.body))
             if event.body.get("stream") and isinstance(model := inventory.models[name or ""], RemoteModel):

@@ -1,5 +1,6 @@
 """From a project's parameters to its function."""
 
+import difflib
 from typing import Any
 
 from mlrun.datastore.model_provider.model_provider import UsageResponseKeys
@@ -45,6 +46,9 @@ class Parameters(Deployment):
 def set_function(project: Any, source: str) -> Any:
     """`project.yaml` cannot keep a function's graph, so this builds it at every load."""
     remember_artifacts()
+    for name in project.spec.params.keys() - Parameters.model_fields.keys():
+        if meant := difflib.get_close_matches(name.lower(), Parameters.model_fields, cutoff=0.85):
+            raise ModelError(f"the parameter {name} would do nothing: did you mean {meant[0]}?")
     parameters = validated(Parameters, project.spec.params, ModelError)
     function = project.set_function(source, name=FUNCTION, kind="serving")
     graph.set_graph(function)
