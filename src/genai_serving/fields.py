@@ -41,6 +41,8 @@ Temperature = Annotated[float, Field(ge=0, le=100)]
 TopK = Annotated[int, Field(ge=-1), AfterValidator(lambda top_k: max(top_k, 0))]
 TopP = Annotated[float, Field(ge=0, le=1)]
 RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
+# The tokenizers library overflows on a larger one.
+TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
 Choices = Annotated[int, Field(ge=1, le=128)]
 Stops = Annotated[
     list[Text], BeforeValidator(_as_list), AfterValidator(lambda stops: list(filter(None, stops)))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from genai_serving.errors import InvalidRequestError, TooLongError
-from genai_serving.fields import Body, RepetitionPenalty, Temperature, Text, TopK, TopP
+from genai_serving.fields import Body, RepetitionPenalty, Temperature, Text, TokenCount, TopK, TopP
 from genai_serving.generation import Json
 from genai_serving.pipelines import media
 from genai_serving.pipelines.loading import longest_input
@@ -73,7 +73,7 @@ class TextClassification(TextInput):
     text_pair: Text | None = None
     top_k: PositiveInt | None = None
     function_to_apply: _Activation | None = None
-    max_length: PositiveInt | None = None
+    max_length: TokenCount | None = None
     # Padding cannot change a result.
     padding: bool = Field(False, exclude=True)
 
@@ -82,6 +82,8 @@ class TextClassification(TextInput):
         super().__init__(**data | ({"top_k": 2**30} if data.get("top_k", 1) is None else {}))
 
     def payload(self, pipe: Any) -> Any:
+        if self.max_length and self.max_length > (limit := longest_input(pipe.model, pipe.tokenizer)):
+            raise InvalidRequestError(f"max_length is {self.max_length}, and the model takes {limit}")
         return {"text": self.inputs, "text_pair": self.text_pair}
 
     def options(self, pipe: Any, payload: Any) -> Json:

@@ -71,6 +71,7 @@ def test_thinking_is_its_own_item_and_field(server, client, smol, script):
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id: not supported"),
         ({"store": True}, "store"),
+        ({"include": ["message.output_text.logprobs"]}, "include"),
         ({"tools": [{"type": "web_search"}]}, "tools.0.type"),
         ({"input": [{"type": "item_reference", "id": "1"}]}, "item_reference"),
     ],

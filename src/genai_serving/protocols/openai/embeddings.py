@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from genai_serving.errors import InvalidRequestError, validated
-from genai_serving.fields import Body, TextsOrTokens
+from genai_serving.fields import Body, TextsOrTokens, TokenCount
 from genai_serving.generation import Json
 from genai_serving.protocols.wire import Reply
 from genai_serving.service import Model
@@ -18,7 +18,7 @@ class EmbeddingBody(Body):
     input: TextsOrTokens
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: PositiveInt | None = None
-    truncate_prompt_tokens: PositiveInt | Literal[-1] | None = None
+    truncate_prompt_tokens: TokenCount | Literal[-1] | None = None
     user: str | None = None
 
 

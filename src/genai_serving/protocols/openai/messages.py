@@ -22,7 +22,9 @@ def _text_of(part: Any) -> str:
     kind = str(part.get("type")) if isinstance(part, dict) else None
     text = part.get(_TEXT_PARTS[kind]) if kind in _TEXT_PARTS else part
     if not isinstance(text, str):
-        raise ValueError(f'only parts of the form {{"type": "text", "text": ...}} are supported, not {kind}')
+        raise ValueError(
+            f'only parts of the form {{"type": "text", "text": ...}} are supported, not {kind!a}'
+        )
     return text
 
 

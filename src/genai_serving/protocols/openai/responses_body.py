@@ -1,8 +1,8 @@
 """A `/v1/responses` request, as the chat that it amounts to."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from genai_serving.errors import InvalidRequestError, validated
 from genai_serving.fields import Body, Text, only
@@ -42,6 +42,11 @@ class ResponsesBody(SamplingOptions, Labels):
     truncation: Annotated[str, only("disabled")] = "disabled"
     background: Annotated[bool, only(False)] = False
     top_logprobs: Annotated[int, only(0)] = 0
+
+    @model_validator(mode="after")
+    def _can_be_echoed(self) -> Self:
+        self.model_dump_json(exclude={"input"})  # raises on a lone surrogate
+        return self
 
     def chat(self) -> ChatBody:
         same = {*SamplingOptions.model_fields, "parallel_tool_calls", "chat_template_kwargs", "cache_salt"}
@@ -101,5 +106,5 @@ def _messages(items: list[Json]) -> list[Json]:
                     {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
                 )
             case other:
-                raise InvalidRequestError(f"input: items of the type {other} are not supported")
+                raise InvalidRequestError(f"input: items of the type {other!a} are not supported")
     return messages
