@@ -16,7 +16,7 @@ run: .venv/installed
 	wait $$server
 
 test: .venv/installed .venv/early-builder
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 from pathlib import Path
 
 import openai
@@ -16,6 +17,14 @@ from tests.support.command import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two halves of about equal length for `make test`, each of which builds its own fixtures once."""
+    for item in items:
+        exports = re.match(r"tests/(backends|engine|prepare|runners|test_cli)", item.nodeid)
+        item.add_marker(pytest.mark.xdist_group("exports" if exports else "servers"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -94,7 +94,7 @@ def test_code_beside_safetensors_never_runs(safetensors, tmp_path):
 def test_an_architecture_that_the_builder_lacks_is_one_line(safetensors, tmp_path):
     source = shutil.copytree(safetensors("llama"), tmp_path / "source")
     (source / "config.json").write_text((source / "config.json").read_text().replace("LlamaFor", "OtherFor"))
-    with pytest.raises(ModelError, match=r"^cannot convert .*not currently supported\.$"):
+    with pytest.raises(ModelError, match=r"^cannot convert .*not currently supported.*give its task$"):
         manifest(source)
 
 

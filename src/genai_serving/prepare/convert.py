@@ -43,5 +43,6 @@ def convert(source: Path, out: Path, precision: str, device: Device) -> None:
         raise ModelError(f"converting {source} was killed by signal {-builder.returncode}: is memory short?")
     if builder.returncode:
         raise ModelError(
-            f"cannot convert {source}: {last_line(builder.stderr)}. To serve it on torch, give its task"
+            f"cannot convert {source}: {last_line(builder.stderr).rstrip('.')}. "
+            "To serve it on torch, give its task"
         )

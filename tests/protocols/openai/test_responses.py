@@ -1,3 +1,5 @@
+import json
+
 import openai
 import pytest
 from pydantic import BaseModel, TypeAdapter
@@ -37,7 +39,7 @@ def test_a_call_and_its_result(client, model):
     ) as stream:
         assert "response.function_call_arguments.done" in [event.type for event in stream]
         (call,) = stream.get_final_response().output
-    assert (call.name, call.arguments) == ("clock", "{}")
+    assert (call.name, json.loads(call.arguments)) == ("clock", {})
     history += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "9:41"}]
     assert "9:41" in client.responses.create(input=history, **options).output_text
 

@@ -7,6 +7,8 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
+REPEAT = [{"role": "user", "content": 'Repeat exactly: {"a": 1}'}]
+
 
 class City(BaseModel):
     name: str = Field(max_length=12)
@@ -28,7 +30,7 @@ def test_parse_with_a_nested_model(client, model):
 
 def test_formats_run_in_one_batch_beside_a_free_request(chat):
     requests = [
-        {"response_format": {"type": "json_object"}, "max_tokens": 60},
+        {"response_format": {"type": "json_object"}, "messages": REPEAT},
         {"extra_body": {"structured_outputs": {"regex": r" \d{3}/é[a-c]+\."}}},
         {"extra_body": {"guided_choice": ['"Oui"', "Nein 🙂"]}},
         {},
