@@ -57,7 +57,10 @@ def serve_project(folder: Path, more_models: dict[str, ModelSettings], listener:
 
     async def start() -> None:
         processor = Processor.of(function)
-        await _serve(App(processor.answer), processor.models, listener)
+        try:
+            await _serve(App(processor.answer), processor.models, listener)
+        finally:
+            await processor.close()
 
     uvloop.run(start())
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from genai_serving import extras
 from genai_serving.errors import ServingError
 from genai_serving.generation import Json
+from genai_serving.progress import log
 from genai_serving.protocols.runpod import Output, grouped, outputs
 from genai_serving.service import Service
 from genai_serving.settings import ModelSettings
@@ -28,6 +29,7 @@ def work(models: dict[str, ModelSettings], max_concurrency: int) -> None:
     os.environ.setdefault("RUNPOD_LOG_LEVEL", "INFO")
     import runpod
 
+    log.propagate = False  # the SDK adds a root handler, which would repeat each line
     service = Service.load(models)
 
     async def handler(job: Json) -> AsyncGenerator[Output, None]:

@@ -62,6 +62,10 @@ class Processor:
     def models(self) -> list[str]:
         return list(self._context._server.run.inventory.models)
 
+    async def close(self) -> None:
+        if inspect.isawaitable(ending := self._context._server.wait_for_completion()):
+            await ending
+
     async def answer(self, call: Call) -> Response:
         event = nuclio_sdk.Event(
             *(call.body, call.headers.get("content-type", ""), _TRIGGER),
