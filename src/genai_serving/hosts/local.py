@@ -1,8 +1,10 @@
 """A server process of our own."""
 
+import asyncio
 import logging
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +62,8 @@ def serve_project(folder: Path, more_models: dict[str, ModelSettings], listener:
         try:
             await _serve(App(processor.answer), processor.models, listener)
         finally:
+            with suppress(asyncio.CancelledError):  # Ctrl-C has left one pending
+                await asyncio.sleep(0)
             await processor.close()
 
     uvloop.run(start())
