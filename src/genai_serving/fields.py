@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
+from genai_serving.generation import Sampling
+
 
 class Body(BaseModel):
     """Refuses unknown fields by name, and takes null for unset."""
@@ -31,7 +33,7 @@ def only(*neutral: object) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -45,7 +47,7 @@ RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
 TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
 Choices = Annotated[int, Field(ge=1, le=128)]
 Stops = Annotated[
-    list[Text], BeforeValidator(_as_list), AfterValidator(lambda stops: list(filter(None, stops)))
+    list[Text], BeforeValidator(as_list), AfterValidator(lambda stops: list(filter(None, stops)))
 ]
 
 
@@ -58,3 +60,18 @@ def _as_batch(value: Any) -> Any:
 TextsOrTokens = Annotated[
     list[Text] | list[list[StrictInt]], BeforeValidator(_as_batch), Field(min_length=1, max_length=2048)
 ]
+
+
+class SamplingFields(Body):
+    """Those that every form of request has. Any other field named as in `Sampling` is passed on too."""
+
+    temperature: Temperature = 1.0
+    top_k: TopK = 0
+    top_p: TopP = 1.0
+    repetition_penalty: RepetitionPenalty = 1.0
+
+    def sampling(self, *, greedy: bool = False, **more: Any) -> Sampling:
+        given = self.model_dump(include=set(Sampling.__dataclass_fields__)) | more
+        if greedy:
+            given["temperature"] = 0
+        return Sampling(**given)

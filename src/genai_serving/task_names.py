@@ -4,7 +4,7 @@ import re
 
 from genai_serving.errors import ModelError
 
-# What a task serves if no model is named. All have safetensors.
+# What a task serves if no model is named.
 DEFAULT_MODELS = {
     "text-generation": "openai-community/gpt2",
     "text-classification": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from genai_serving.errors import InvalidRequestError, TooLongError
-from genai_serving.fields import Body, RepetitionPenalty, Temperature, Text, TokenCount, TopK, TopP
+from genai_serving.fields import Body, RepetitionPenalty, Temperature, Text, TokenCount, TopK, TopP, as_list
 from genai_serving.generation import Json
 from genai_serving.pipelines import media
 from genai_serving.pipelines.loading import longest_input
@@ -124,7 +124,7 @@ class ZeroShot(TextInput):
 
 class FillMask(TextInput):
     top_k: PositiveInt = 5
-    targets: Annotated[_Words, BeforeValidator(lambda t: [t] if isinstance(t, str) else t)] | None = None
+    targets: Annotated[_Words, BeforeValidator(as_list)] | None = None
     truncation: Literal[False] = Field(False, exclude=True)
 
     def payload(self, pipe: Any) -> Any:

@@ -12,7 +12,7 @@ from genai_serving.events import Completion, Delta
 from genai_serving.fields import Body
 from genai_serving.generation import Chat, Json
 from genai_serving.protocols import routes
-from genai_serving.protocols.openai.messages import Messages
+from genai_serving.protocols.openai.messages import Messages, as_messages
 from genai_serving.protocols.v2.generate import Parameters
 from genai_serving.protocols.wire import Call, Reply, Stream, data_frame, read_json
 from genai_serving.service import Service
@@ -20,12 +20,8 @@ from genai_serving.service import Service
 Output = str | Json
 
 
-def _as_messages(value: Any) -> Any:
-    return [{"role": "user", "content": value}] if isinstance(value, str) else value
-
-
 class PlainJob(Body):
-    messages: Annotated[Messages, BeforeValidator(_as_messages)] = Field(
+    messages: Annotated[Messages, BeforeValidator(as_messages)] = Field(
         validation_alias=AliasChoices("messages", "prompt")
     )
     stream: bool = False

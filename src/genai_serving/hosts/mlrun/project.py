@@ -11,9 +11,9 @@ from genai_serving.generation import Json
 from genai_serving.hosts.mlrun import graph
 from genai_serving.hosts.mlrun.deployment import Deployment, make_deployable
 from genai_serving.hosts.mlrun.no_api import remember_artifacts
-from genai_serving.hosts.mlrun.remote_model import RemoteModel
+from genai_serving.hosts.mlrun.remote_model import HUB_SCHEME, RemoteModel
 from genai_serving.protocols.v2.search_options import SearchOptions
-from genai_serving.settings import ModelSettings
+from genai_serving.settings import REMOTE_SCHEME, ModelSettings
 
 FUNCTION = "genai-serving"
 
@@ -68,7 +68,7 @@ def set_function(project: Any, source: str) -> Any:
 def _add_model(function: Any, name: str, entry: Json, *, gpu: bool) -> None:
     if "/" in name:
         raise ModelError("a model's name in MLRun cannot have a slash")
-    if "prompt" in entry or str(entry.get("model")).startswith(("openai://", "huggingface://")):
+    if "prompt" in entry or str(entry.get("model")).startswith((REMOTE_SCHEME, HUB_SCHEME)):
         _add_remote(function, name, validated(RemoteEntry, entry, ModelError))
         return
     local = validated(LocalEntry, entry, ModelError)

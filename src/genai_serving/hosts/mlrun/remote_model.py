@@ -21,7 +21,7 @@ from genai_serving.service import Service
 from genai_serving.settings import REMOTE_SCHEME, ModelSettings
 
 CHAT = "/v1/chat/completions"
-_HUB_SCHEME = "huggingface://"
+HUB_SCHEME = "huggingface://"
 # Other fields of a body only travel through the graph.
 _OPTIONS = ChatBody.model_fields.keys() - {"model", "messages", "user", "metadata"} | {
     "max_new_tokens",
@@ -57,11 +57,11 @@ class RemoteModel(LLModel):  # type: ignore[misc]
     @cached_property
     def backend(self) -> Backend:
         url = str(self.model_url or getattr(self.model_artifact, "model_url", None))
-        if url.startswith(_HUB_SCHEME):
-            return load_backend(ModelSettings(model=url.removeprefix(_HUB_SCHEME), task="text-generation"))
+        if url.startswith(HUB_SCHEME):
+            return load_backend(ModelSettings(model=url.removeprefix(HUB_SCHEME), task="text-generation"))
         if not url.startswith(REMOTE_SCHEME):
             raise ModelError(
-                f"{self.name} needs a model URL that starts with {REMOTE_SCHEME} or {_HUB_SCHEME}"
+                f"{self.name} needs a model URL that starts with {REMOTE_SCHEME} or {HUB_SCHEME}"
             )
         settings = ModelSettings(
             model=url, **({"secret_prefix": self.secret_prefix} if self.secret_prefix else {})

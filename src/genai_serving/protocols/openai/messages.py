@@ -92,6 +92,10 @@ class ChatMessage(Body):
 Messages = Annotated[list[ChatMessage], Field(min_length=1)]
 
 
+def as_messages(value: Any) -> Any:
+    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
 def _short(call_id: str) -> str:
     """Mistral's templates take only ids of nine letters and digits."""
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]

@@ -5,8 +5,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from genai_serving.fields import Body, Choices, RepetitionPenalty, Stops, Temperature, Text, TopK, TopP, only
-from genai_serving.generation import Json, Pattern, Prompt, Request, Sampling
+from genai_serving.fields import (
+    Body,
+    Choices,
+    SamplingFields,
+    Stops,
+    Text,
+    TopP,
+    only,
+)
+from genai_serving.generation import Json, Pattern, Prompt, Request
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -46,18 +54,14 @@ class StreamOptions(Body):
     include_obfuscation: Annotated[bool, only(False)] = False
 
 
-class SamplingOptions(Body):
+class SamplingOptions(SamplingFields):
     """Those that also have a meaning outside the OpenAI routes."""
 
     max_tokens: NonNegativeInt | None = None
     min_tokens: NonNegativeInt = 0
     stop: Stops = []
     ignore_eos: bool = False
-    temperature: Temperature = 1.0
-    top_k: TopK = 0
-    top_p: TopP = 1.0
     min_p: TopP = 0.0
-    repetition_penalty: RepetitionPenalty = 1.0
     frequency_penalty: _Penalty = 0.0
     presence_penalty: _Penalty = 0.0
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
@@ -73,9 +77,8 @@ class SamplingOptions(Body):
         return self
 
     def request(self, prompt: Prompt, **more: Any) -> Request:
-        sampling = Sampling(**self.model_dump(include=set(Sampling.__dataclass_fields__)))
         limits = self.model_dump(include={"max_tokens", "min_tokens", "ignore_eos"})
-        return Request(prompt, sampling, stop=tuple(self.stop), **limits, **more)
+        return Request(prompt, self.sampling(), stop=tuple(self.stop), **limits, **more)
 
 
 class Labels(Body):

@@ -8,6 +8,7 @@ from genai_serving.errors import InvalidRequestError, validated
 from genai_serving.fields import Body, Text, only
 from genai_serving.generation import Json
 from genai_serving.protocols.openai.chat import ChatBody
+from genai_serving.protocols.openai.messages import as_messages
 from genai_serving.protocols.openai.options import Labels, SamplingOptions, StreamOptions
 
 
@@ -20,12 +21,8 @@ class Reasoning(Body):
     effort: str | None = None
 
 
-def _as_items(value: Any) -> Any:
-    return [{"role": "user", "content": value}] if isinstance(value, str) else value
-
-
 class ResponsesBody(SamplingOptions, Labels):
-    input: Annotated[list[Json], BeforeValidator(_as_items), Field(min_length=1)]
+    input: Annotated[list[Json], BeforeValidator(as_messages), Field(min_length=1)]
     instructions: Text | None = None
     max_output_tokens: PositiveInt | None = None
     tools: list[Json] = []

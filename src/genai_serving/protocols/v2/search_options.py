@@ -5,20 +5,16 @@ from typing import Annotated, Self
 from pydantic import NonNegativeInt, PositiveInt
 
 from genai_serving.errors import InvalidRequestError
-from genai_serving.fields import Body, RepetitionPenalty, Temperature, TopK, TopP, only
-from genai_serving.generation import Chat, Message, Request, Sampling
+from genai_serving.fields import SamplingFields, only
+from genai_serving.generation import Chat, Message, Request
 
 _IMPLY_SAMPLING = {"temperature", "top_k", "top_p"}
 
 
-class SearchOptions(Body):
+class SearchOptions(SamplingFields):
     max_length: PositiveInt | None = None
     min_length: NonNegativeInt = 0
     do_sample: bool = False
-    temperature: Temperature = 1.0
-    top_k: TopK = 0
-    top_p: TopP = 1.0
-    repetition_penalty: RepetitionPenalty = 1.0
     no_repeat_ngram_size: NonNegativeInt = 0
     random_seed: int = -1
 
@@ -42,12 +38,6 @@ class SearchOptions(Body):
     def request(self, messages: list[Message]) -> Request:
         if self.max_length and self.min_length > self.max_length:
             raise InvalidRequestError(f"min_length {self.min_length} is above max_length {self.max_length}")
-        sampling = Sampling(
-            temperature=self.temperature if self.do_sample else 0,
-            top_k=self.top_k,
-            top_p=self.top_p,
-            repetition_penalty=self.repetition_penalty,
-            no_repeat_ngram_size=self.no_repeat_ngram_size,
-            seed=None if self.random_seed == -1 else self.random_seed,
-        )
+        seed = None if self.random_seed == -1 else self.random_seed
+        sampling = self.sampling(greedy=not self.do_sample, seed=seed)
         return Request(Chat(messages), sampling, max_length=self.max_length, min_length=self.min_length)

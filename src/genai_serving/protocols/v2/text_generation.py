@@ -6,14 +6,22 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt
 
 from genai_serving.errors import validated
 from genai_serving.events import collect
-from genai_serving.fields import Body, Choices, RepetitionPenalty, Stops, Temperature, Text, TopK, TopP, only
-from genai_serving.generation import Chat, Json, PlainText, Request, Sampling
+from genai_serving.fields import (
+    Choices,
+    SamplingFields,
+    Stops,
+    Text,
+    TopK,
+    TopP,
+    only,
+)
+from genai_serving.generation import Chat, Json, PlainText, Request
 from genai_serving.protocols.openai.messages import Messages
 from genai_serving.results import as_output
 from genai_serving.service import Model
 
 
-class Input(Body):
+class Input(SamplingFields):
     inputs: Text | Messages = Field(
         validation_alias=AliasChoices("text_inputs", "inputs", "prompt", "messages")
     )
@@ -24,11 +32,8 @@ class Input(Body):
     max_length: PositiveInt | None = None
     min_length: NonNegativeInt = 0
     do_sample: bool = False
-    temperature: Temperature = 1.0
     top_k: TopK = 50
-    top_p: TopP = 1.0
     min_p: TopP = 0.0
-    repetition_penalty: RepetitionPenalty = 1.0
     no_repeat_ngram_size: NonNegativeInt = 0
     seed: int | None = None
     stop_sequence: Stops = Field([], validation_alias=AliasChoices("stop_sequence", "stop_strings"))
@@ -37,14 +42,11 @@ class Input(Body):
     pad_token_id: int | None = None
 
     def request(self) -> Request:
-        sampling = self.model_dump(include=set(Sampling.__dataclass_fields__))
-        if not self.do_sample:
-            sampling["temperature"] = 0
         return Request(
             PlainText(self.inputs)
             if isinstance(self.inputs, str)
             else Chat([m.message() for m in self.inputs]),
-            Sampling(**sampling),
+            self.sampling(greedy=not self.do_sample),
             n=self.num_return_sequences,
             max_tokens=self.max_new_tokens,
             min_tokens=self.min_new_tokens,
