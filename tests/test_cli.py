@@ -21,7 +21,8 @@ def test_a_prepared_folder_serves_without_network_torch_or_mlrun(smol_repo, tmp_
         "HF_HOME": str(tmp_path / "hub"),
         "GENAI_SERVING_CACHE": str(tmp_path / "cache"),
     }
-    with serving(moved, **bare, **without(tmp_path, "torch", "mlrun")) as (url, log):
+    with serving(moved, **bare, **without(tmp_path, "torch", "mlrun")) as (url, server):
+        log = server.log()
         reply = httpx.post(
             f"{url}/v2/models/moved/infer", json={"inputs": ["What is the capital of France?"]}
         )
@@ -41,8 +42,8 @@ def test_processes_that_start_together_prepare_once(published, tmp_path):
     export = published("phi3-4k", "int4")
 
     def log_of_a_start(_):
-        with serving(export, GENAI_SERVING_CACHE=str(tmp_path)) as (_, log):
-            return log
+        with serving(export, GENAI_SERVING_CACHE=str(tmp_path)) as (_, server):
+            return server.log()
 
     with ThreadPoolExecutor() as pool:
         assert sum("Rewiring" in log for log in pool.map(log_of_a_start, range(3))) == 1
@@ -54,6 +55,8 @@ def test_processes_that_start_together_prepare_once(published, tmp_path):
         (["./no-such-folder"], "./no-such-folder is not a folder"),
         (["nobody/no-such-model"], "nobody/no-such-model is not a folder, and the hub"),
         (["any", "--threads", "0"], "threads: Input should be greater than 0"),
+        (["any", "--host", "0.0.0.0"], "give an API key, or allow-unauthenticated"),
+        (["any", "--api-key", " "], "api_key: should be ASCII text, and not empty"),
         (["any", "--device", "cuda"], "pip install 'onnxruntime-genai-cuda"),
     ],
 )

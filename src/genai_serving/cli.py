@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from typer import Argument, Option
 
 from genai_serving.errors import ModelError, ServingError, validated
+from genai_serving.policy import Limits, Policy, variable
 from genai_serving.progress import show_log
 from genai_serving.settings import ModelSettings, Origin, named_model
 
@@ -31,15 +32,16 @@ _RUNPOD_VARIABLES = {name: name.upper() for name in ModelSettings.model_fields} 
 
 
 def _command(
-    schema: type[BaseModel], variables: dict[str, str] | None = None
+    *schemas: type[BaseModel], variables: dict[str, str] | None = None
 ) -> Callable[[Command], Command]:
-    """Registers a command whose `**settings` are an option for each field of `schema`."""
+    """Registers a command whose `**settings` are an option for each field of the schemas."""
 
     def register(command: Command) -> Command:
         *parameters, _ = signature(command).parameters.values()
-        for name, field in schema.model_fields.items():
+        for name, field in (item for schema in schemas for item in schema.model_fields.items()):
             if not field.is_required():
-                option = Option(help=field.description, envvar=(variables or {}).get(name))
+                envvar = variable(name) if name in Policy.model_fields else (variables or {}).get(name)
+                option = Option(help=field.description, envvar=envvar)
                 # A device has several spellings, which the settings know.
                 kind: Any = str if name == "device" else field.annotation
                 parameters.append(
@@ -56,7 +58,7 @@ def _command(
     return register
 
 
-@_command(ModelSettings)
+@_command(ModelSettings, Policy)
 def serve(
     model: Annotated[str | None, Argument(help=_MODEL + _REMOTE)] = None,
     project: Annotated[
@@ -68,22 +70,26 @@ def serve(
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8080,
+    allow_unauthenticated: Annotated[
+        bool, Option("--allow-unauthenticated", help="Listen beyond loopback with no API key.")
+    ] = False,
     **settings: Any,
 ) -> None:
     """Serve a model over HTTP, preparing it first if need be."""
     from genai_serving.hosts import local
 
-    if not model and (not project or name or _given(settings)):
+    policy = Policy.take_from(settings := _given(settings))
+    if not model and (not project or name or settings):
         raise ModelError("those options need a MODEL" if project else "give MODEL, or --project")
-    models = named_model(model, name, _given(settings)) if model else {}
-    with local.bind(host, port) as listener:
+    models = named_model(model, name, settings) if model else {}
+    with local.bind(host, port, guarded=allow_unauthenticated or bool(policy.api_key)) as listener:
         if project:
-            local.serve_project(project.expanduser(), models, listener)
+            local.serve_project(project.expanduser(), models, policy, listener)
         else:
-            local.serve_models(models, listener)
+            local.serve_models(models, policy, listener)
 
 
-@_command(ModelSettings, _RUNPOD_VARIABLES)
+@_command(ModelSettings, Limits, variables=_RUNPOD_VARIABLES)
 def runpod(
     model: Annotated[str, Argument(help=_MODEL + _REMOTE, envvar="HF_MODEL_NAME")],
     name: Annotated[
@@ -97,7 +103,8 @@ def runpod(
     """Run a RunPod serverless worker."""
     from genai_serving.hosts.runpod import work
 
-    work(named_model(model, name, _given(settings)), max_concurrency)
+    policy = Policy.take_from(settings := _given(settings))
+    work(named_model(model, name, settings), policy, max_concurrency)
 
 
 @_command(Origin)
@@ -132,6 +139,5 @@ def main() -> None:
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value for name, value in settings.items() if value != ModelSettings.model_fields[name].default
-    }
+    fields = ModelSettings.model_fields | Policy.model_fields
+    return {name: value for name, value in settings.items() if value != fields[name].default}

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ValidationError
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
+# The OpenAI client would try a 5xx twice more.
+NO_RETRY = {"x-should-retry": "false"}
+
 
 class ServingError(Exception):
     status = 500
@@ -16,7 +19,8 @@ class ServingError(Exception):
 
     def body(self) -> dict[str, Any]:
         """OpenAI's error shape, which every route uses."""
-        return {"error": {"message": str(self), "type": self.kind, "param": None, "code": self.code}}
+        message = str(self).encode(errors="backslashreplace").decode()  # it may quote a lone surrogate
+        return {"error": {"message": message, "type": self.kind, "param": None, "code": self.code}}
 
 
 class InvalidRequestError(ServingError):
@@ -31,6 +35,26 @@ class NotFoundError(InvalidRequestError):
 class WrongMethodError(InvalidRequestError):
     status = 405
 
+    def __init__(self, path: str, method: str, allowed: list[str]) -> None:
+        super().__init__(f"{path} takes {' or '.join(allowed)}, not {method}")
+        self.headers = {"allow": ", ".join(allowed)}
+
+
+class UnauthorisedError(InvalidRequestError):
+    status = 401
+    code = "invalid_api_key"
+    headers = {"www-authenticate": "Bearer"}
+
+
+class TooLargeError(InvalidRequestError):
+    status = 413
+
+
+class OverloadedError(ServingError):
+    status = 429
+    kind = "rate_limit_error"
+    headers = {"retry-after": "1"}
+
 
 class UnknownModelError(NotFoundError):
     code = "model_not_found"
@@ -40,12 +64,21 @@ class TooLongError(InvalidRequestError):
     code = "context_length_exceeded"
 
 
+class FormatError(InvalidRequestError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the output format cannot be enforced: {reason.splitlines()[0]}")
+
+
 class UnsupportedError(ServingError):
     """The route exists, but this kind of model cannot serve it."""
 
     status = 501
-    # The OpenAI client would try a 5xx twice more.
-    headers = {"x-should-retry": "false"}
+    headers = NO_RETRY
+
+
+class DeadlineError(ServingError):
+    status = 504
+    headers = NO_RETRY
 
 
 class NotReadyError(ServingError):

@@ -45,10 +45,14 @@ TopP = Annotated[float, Field(ge=0, le=1)]
 RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
 # The tokenizers library overflows on a larger one.
 TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
-Choices = Annotated[int, Field(ge=1, le=128)]
 Stops = Annotated[
-    list[Text], BeforeValidator(as_list), AfterValidator(lambda stops: list(filter(None, stops)))
+    list[Text],
+    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+    AfterValidator(lambda stops: list(filter(None, stops))),
 ]
+
+
+Tokens = Annotated[list[StrictInt], Field(fail_fast=True)]
 
 
 def _as_batch(value: Any) -> Any:
@@ -58,7 +62,9 @@ def _as_batch(value: Any) -> Any:
 
 # A string, token ids, or a list of either.
 TextsOrTokens = Annotated[
-    list[Text] | list[list[StrictInt]], BeforeValidator(_as_batch), Field(min_length=1, max_length=2048)
+    list[Text] | list[Tokens],
+    Field(min_length=1),
+    BeforeValidator(_as_batch, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
 ]
 
 

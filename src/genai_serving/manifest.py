@@ -1,6 +1,8 @@
 """The record that makes a folder a prepared model."""
 
 import json
+import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -42,9 +44,12 @@ class Manifest(BaseModel):
     runner: Literal["batched", "genai"]
     runner_reason: str
     file_sizes: dict[str, int] = {}
+    # CRC-32s. A folder from before 0.3 has none.
+    checksums: dict[str, int] = {}
 
     def write(self, folder: Path) -> None:
         self.file_sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
+        self.checksums = {name: _checksum(folder / name) for name in self.file_sizes}
         (folder / MANIFEST).write_text(self.model_dump_json(indent=2))
 
     @classmethod
@@ -57,6 +62,26 @@ class Manifest(BaseModel):
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{folder} is damaged: {MANIFEST} cannot be read") from error
         for name, size in manifest.file_sizes.items():
-            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+            if not _is_intact(folder / name, size, manifest.checksums.get(name)):
                 raise ModelError(f"{folder} is damaged: {name} is missing or has changed")
         return manifest
+
+
+def _is_intact(file: Path, size: int, checksum: int | None) -> bool:
+    return (
+        file.is_file() and file.stat().st_size == size and (checksum is None or _checksum(file) == checksum)
+    )
+
+
+def _checksum(file: Path) -> int:
+    return _read_checksum(file, file.stat().st_ctime_ns)
+
+
+@lru_cache
+def _read_checksum(file: Path, changed: int) -> int:
+    """A start reads the manifest several times, and the weights just once."""
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

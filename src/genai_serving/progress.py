@@ -1,6 +1,8 @@
 """Telling the user what is going on."""
 
 import logging
+import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,11 +15,19 @@ log = logging.getLogger("genai_serving")
 def show_log() -> None:
     """Show our messages, unless the program has set up logging of its own."""
     if not log.level:
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.DEBUG if os.environ.get("GENAI_SERVING_DEBUG") else logging.INFO)
     if not log.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
         log.addHandler(handler)
+
+
+def log_failure(what: str, failure: BaseException) -> None:
+    """An exception's message can quote a prompt, so only the debug log has it."""
+    frames = traceback.extract_tb(failure.__traceback__)
+    place = f" in {frames[-1].name}" if frames else ""
+    details = failure if log.isEnabledFor(logging.DEBUG) else None
+    log.error("%s failed with %s%s", what, type(failure).__name__, place, exc_info=details)
 
 
 @contextmanager

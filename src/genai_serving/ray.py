@@ -6,6 +6,8 @@ import ray
 from ray import serve
 
 from genai_serving.hosts.asgi import App
+from genai_serving.policy import Policy
+from genai_serving.progress import show_log
 from genai_serving.service import Service
 from genai_serving.settings import ModelSettings, named_model
 
@@ -24,6 +26,7 @@ def application(
 
     `cpus` and `gpus` are for each replica, and `deployment` holds further arguments of `serve.deployment`.
     """
+    policy = Policy.take_from(settings)
     models = named_model(model, name, settings)
     (batch,) = (each.max_batch for each in models.values())
     scale: dict[str, Any] = {"num_replicas": replicas}
@@ -36,15 +39,23 @@ def application(
                 "target_ongoing_requests": batch / 2,
             }
         }
-    # Ray's own limit of five requests a replica would keep the batch nearly empty.
-    options = {"max_ongoing_requests": 2 * batch, "ray_actor_options": {"num_cpus": cpus, "num_gpus": gpus}}
+    options = {
+        # Ray's own queue has no end. With this much room, ours fills first, and refuses.
+        "max_ongoing_requests": 2 * policy.max_queue,
+        "graceful_shutdown_timeout_s": policy.max_seconds,
+        "ray_actor_options": {"num_cpus": cpus, "num_gpus": gpus},
+    }
     define: Any = serve.deployment(name="genai-serving", **options | scale | (deployment or {}))
-    return define(serve.ingress()(_Replica)).bind(models)
+    return define(serve.ingress()(_Replica)).bind(models, policy)
 
 
 class _Replica:
-    def __init__(self, models: dict[str, ModelSettings]) -> None:
-        self._service = Service.load({name: _within_share(each) for name, each in models.items()})
+    def __init__(self, models: dict[str, ModelSettings], policy: Policy) -> None:
+        show_log()
+        self._service = Service(policy).load({name: _within_share(each) for name, each in models.items()})
+
+    def check_health(self) -> None:
+        self._service.check_health()
 
     def __serve_build_asgi_app__(self) -> App:
         return App.of(self._service)

@@ -13,6 +13,7 @@ from genai_serving.events import Completion, Event, collect
 from genai_serving.generation import Message
 from genai_serving.hosts import local
 from genai_serving.hosts.asgi import App
+from genai_serving.policy import Policy
 from genai_serving.protocols.openai.chat import ChatBody
 from genai_serving.protocols.openai.completions import CompletionBody
 from genai_serving.service import Service
@@ -26,7 +27,7 @@ class Server:
     """Usable from any thread or event loop. It installs no signal handlers and leaves logging alone."""
 
     def __init__(self, model: str | None = None, *, name: str | None = None, **settings: Any) -> None:
-        self._service = Service({})
+        self._service = Service(Policy.take_from(settings))
         self._running: tuple[uvicorn.Server, threading.Thread] | None = None
         self.app = App.of(self._service)
         self.url: str | None = None
@@ -35,13 +36,13 @@ class Server:
 
     def load(self, model: str, *, name: str | None = None, **settings: Any) -> None:
         """Add a model, or replace the one of that name. Requests in flight finish on the old one."""
-        self._service.add(named_model(model, name, settings))
+        self._service.load(named_model(model, name, settings))
 
-    def start(self, host: str = "127.0.0.1", port: int = 0) -> str:
+    def start(self, host: str = "127.0.0.1", port: int = 0, *, allow_unauthenticated: bool = False) -> str:
         """Serve over HTTP, in a thread of its own. Returns the URL, which takes connections at once."""
         if self._running:
             raise ServingError(f"already serving at {self.url}")
-        listener = local.bind(host, port)
+        listener = local.bind(host, port, guarded=allow_unauthenticated or bool(self._service.policy.api_key))
         self.url = local.listen(listener)
         server = local.http_server(self.app, log_config=None, log_level=None, access_log=False)
         thread = threading.Thread(

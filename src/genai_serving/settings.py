@@ -66,9 +66,17 @@ class ChatSettings(_Settings):
     enable_auto_tool_choice: bool = Field(True, description="Let the model decide whether to call a tool.")
     reasoning_parser: ReasoningParser | None = Field(None, description="Default: by the chat template.")
     return_token_ids: bool = Field(False, description="The default of that request option.")
+    max_compile_seconds: float = Field(
+        10, gt=0, description="The longest wait for an output format's grammar."
+    )
 
 
-class ModelSettings(ChatSettings, Resources, Origin):
+class MediaLimits(_Settings):
+    max_image_pixels: int = Field(64_000_000, gt=0, le=170_000_000, description="The largest image.")
+    max_audio_seconds: float = Field(3600, gt=0, description="The longest recording.")
+
+
+class ModelSettings(MediaLimits, ChatSettings, Resources, Origin):
     tokenizer: str | None = Field(None, description="A repo or folder. Default: the model's own.")
     model_class: str | None = Field(
         None, description="A pipeline's class in transformers. Default: by the task."

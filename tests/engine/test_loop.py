@@ -8,7 +8,6 @@ import pytest
 
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.sequence import Job
-from genai_serving.errors import ServingError
 from genai_serving.generation import Sampling
 from tests.support.logits import TOLERANCE, open_runner, random_tokens, reference_logits
 from tests.support.spy import record_steps, wait_until
@@ -119,8 +118,11 @@ async def test_leaving_frees_the_slot(safetensors):
 
 async def test_failures_reach_their_caller_and_the_engine_goes_on(runner):
     engine = Engine(runner)
-    with pytest.raises(ServingError, match="failed to run"):
-        await answer(engine, Job([10**6], 5))  # no such token
+    no_such_token, beside_it = Job([10**6], 5), Job([5], 60)
+    good, bad = await asyncio.gather(
+        answer(engine, beside_it), answer(engine, no_such_token), return_exceptions=True
+    )
+    assert (str(bad), good) == ("the model failed to run", await answer(engine, beside_it))
 
     def poisoned(chunks, run=runner.run):
         return [

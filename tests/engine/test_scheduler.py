@@ -1,6 +1,12 @@
-import pytest
-from hypothesis import given
+from hypothesis import settings
 from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from genai_serving.engine.scheduler import Scheduler
 from genai_serving.engine.sequence import Job, Sequence
@@ -10,43 +16,74 @@ from tests.support.logits import assert_close, open_runner, random_tokens, run_r
 CAPACITY = Capacity(slots=3, context=200, tokens=260, step_tokens=48)
 
 jobs = st.builds(
-    lambda family, shared, own, more: Job(random_tokens(shared, family) + own, shared + len(own) + more),
+    lambda family, shared, own, more, salt: Job(
+        random_tokens(shared, family) + own, shared + len(own) + more, cache_salt=salt
+    ),
     family=st.integers(0, 1),
     shared=st.integers(0, 90),
     own=st.lists(st.integers(3, 6), min_size=1, max_size=10),
     more=st.integers(1, 100),
+    salt=st.sampled_from([None, None, "another"]),
 )
 
 
-@pytest.fixture(scope="module")
-def runners(safetensors):
-    runner, oracle = (open_runner(safetensors("llama"), precision="fp32") for _ in range(2))
-    runner.capacity = CAPACITY
-    return runner, oracle
+class Scheduling(RuleBasedStateMachine):
+    """A real runner in too little memory. A second one checks that each sequence reads its own KV."""
 
+    def __init__(self, runner, oracle):
+        super().__init__()
+        self.runner, self.oracle, self.scheduler = runner, oracle, Scheduler(runner)
+        self.open = []
 
-@given(arrivals=st.lists(st.tuples(st.integers(0, 30), jobs), min_size=1, max_size=7))
-def test_every_sequence_ends_within_the_budgets_on_the_right_kv(runners, arrivals):
-    runner, oracle = runners
-    scheduler, finished = Scheduler(runner), []
-    for step in range(2000):
-        scheduler.waiting.extend(Sequence(job) for due, job in arrivals if due == step)
-        works = scheduler.schedule()
-        assert works or not (scheduler.waiting or scheduler.running)
-        assert sum(len(work.chunk.tokens) for work in works) <= CAPACITY.step_tokens
-        for work, logits in zip(works, runner.run([work.chunk for work in works]), strict=True):
+    @precondition(lambda self: len(self.open) < 7)
+    @rule(job=jobs)
+    def arrive(self, job):
+        self.open.append(Sequence(job))
+        self.scheduler.waiting.append(self.open[-1])
+
+    @precondition(lambda self: self.open)
+    @rule(which=st.integers(0, 6), failed=st.booleans())
+    def leave(self, which, failed):
+        self.scheduler.remove(self.open.pop(which % len(self.open)), keep_kv=not failed)
+
+    @rule(count=st.integers(1, 25))
+    def run(self, count):
+        for _ in range(count):
+            if self.open:
+                self.step()
+
+    def step(self):
+        works = self.scheduler.schedule()
+        assert self.open[0] in self.scheduler.running, "the oldest is starved"
+        assert 0 < sum(len(work.chunk.tokens) for work in works) <= CAPACITY.step_tokens
+        for work, logits in zip(works, self.runner.run([work.chunk for work in works]), strict=True):
             sequence = work.sequence
             if len(logits) and len(sequence.tokens) % 16 == 0:
-                assert_close(logits[0], run_rows(oracle, [sequence.tokens])[0][-1])
+                assert_close(logits[0], run_rows(self.oracle, [sequence.tokens])[0][-1])
             sequence.advance(logits, work.draft)
-            scheduler.commit(work)
+            self.scheduler.commit(work)
             if sequence.finish_reason:
-                scheduler.remove(sequence)
-                finished.append(sequence)
-        assert sum(len(slot.tokens) for slot in scheduler.cache.slots) <= CAPACITY.tokens
-        if len(finished) == len(arrivals):
-            break
-    assert sorted(len(sequence.tokens) for sequence in finished) == sorted(
-        job.max_length for _, job in arrivals
+                assert len(sequence.tokens) == sequence.job.max_length
+                self.scheduler.remove(sequence)
+                self.open.remove(sequence)  # raises if it has ended before
+        self.nothing_leaks()
+
+    @invariant()
+    def nothing_leaks(self):
+        running, slots = self.scheduler.running, self.scheduler.cache.slots
+        assert [*running, *self.scheduler.waiting] == self.open
+        assert sorted(slot.index for slot in running.values()) == [slot.index for slot in slots if slot.busy]
+        assert all(sequence.tokens[: len(slot.tokens)] == slot.tokens for sequence, slot in running.items())
+        assert sum(len(slot.tokens) for slot in slots) <= CAPACITY.tokens
+
+    def teardown(self):
+        self.run(sum(sequence.job.max_length for sequence in self.open))
+        assert not self.open
+
+
+def test_every_sequence_ends_once_within_the_budgets_on_its_own_kv(safetensors):
+    runner, oracle = (open_runner(safetensors("llama"), precision="fp32") for _ in range(2))
+    runner.capacity = CAPACITY
+    run_state_machine_as_test(
+        lambda: Scheduling(runner, oracle), settings=settings(max_examples=40, stateful_step_count=30)
     )
-    assert not any(slot.busy for slot in scheduler.cache.slots)

@@ -14,7 +14,7 @@ from genai_serving.backends.loading import load_backend
 from genai_serving.concurrency import all_of
 from genai_serving.errors import InvalidRequestError, ModelError
 from genai_serving.protocols.v2.infer import predict
-from genai_serving.service import Model
+from genai_serving.service import Service
 from genai_serving.settings import ModelSettings
 
 pytestmark = pytest.mark.anyio
@@ -27,7 +27,7 @@ def served(model, task):
     backend = load_backend(ModelSettings(model=model, task=task))
 
     async def infer(*inputs, **body):
-        return await predict(Model("m", backend), {"inputs": list(inputs)} | body)
+        return await predict(Service().add("m", backend), {"inputs": list(inputs)} | body)
 
     infer.pipe = backend.pipe
     return infer

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -12,7 +13,9 @@ from genai_serving.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.cache import prepare_into, prepared_folder
 from genai_serving.prepare.measure import logits_of
 from genai_serving.settings import ModelSettings
+from tests.support.command import COMMAND
 from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, run_rows
+from tests.support.spy import wait_until
 from tests.support.tiny import WINDOW, add_remote_code, write_export
 
 
@@ -112,8 +115,10 @@ def test_the_cache_is_reused_until_its_source_changes_and_rebuilt_when_damaged(e
     folder = prepared_folder(settings(export))
     built = (folder / MANIFEST).stat().st_mtime_ns
     assert (prepared_folder(settings(export)) / MANIFEST).stat().st_mtime_ns == built
-    (folder / "int8.data").write_bytes(b"cut")
-    assert (prepared_folder(settings(export)) / "int8.data").stat().st_size > 1000
+    weights = (folder / "int8.data").read_bytes()
+    for damaged in (b"cut", bytes(len(weights))):
+        (folder / "int8.data").write_bytes(damaged)
+        assert (prepared_folder(settings(export)) / "int8.data").read_bytes() == weights
     (export / "config.json").write_text("{}")
     assert prepared_folder(settings(export)) != folder
 
@@ -126,6 +131,17 @@ def test_a_failed_preparation_leaves_nothing(export, tmp_path, monkeypatch):
     with pytest.raises(ModelError, match="No space left"):
         prepare_into(tmp_path / "out", settings(export))
     assert list(tmp_path.glob("*/")) == [export]
+
+
+def test_a_killed_preparation_is_done_again(export, tmp_path):
+    out = tmp_path / "out"
+    with subprocess.Popen([COMMAND, "prepare", export, "--out", out], stderr=subprocess.DEVNULL) as killed:
+        wait_until(lambda: list(tmp_path.glob(".out.partial/*.onnx")), seconds=60)
+        killed.kill()
+    assert not out.exists()
+    prepare_into(out, settings(export))
+    assert manifest(out).precision == "int8"
+    assert not list(tmp_path.glob(".out*"))
 
 
 def test_the_users_folders_are_reported_and_never_changed(export, tmp_path):

@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+import time
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -19,16 +21,18 @@ def run(*arguments, **environment):
 
 @contextmanager
 def serving(*arguments, **environment):
-    """The URL of a server, and its log up to the line that gave the URL."""
+    """The URL of a server, and its process, whose `log()` is all that it has written."""
     command = [COMMAND, "serve", *map(str, arguments), "--port", "0"]
-    with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.PIPE, text=True) as server:
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log) as server,
+    ):
+        server.log = Path(log.name).read_text
         try:
-            log = ""
-            while not (url := re.search(r"http://127\.0\.0\.1:\d+$", log.rstrip())):
-                line = server.stderr.readline()
-                assert line, f"the server stopped:\n{log}"
-                log += line
-            yield url[0], log
+            while not (url := re.search(r" at (http://\S+)\n.* curl .*\n", server.log())):
+                assert server.poll() is None, f"the server stopped:\n{server.log()}"
+                time.sleep(0.05)
+            yield url[1], server
         finally:
             server.terminate()
 

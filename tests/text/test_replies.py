@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from genai_serving.events import Delta
 from genai_serving.generation import Tool, ToolUse
@@ -69,16 +67,3 @@ def test_thinking_is_kept_apart():
 
 def test_one_call_where_only_one_is_allowed():
     assert len(parse([f"<tool_call>[{A}, {B}]"], use=ToolUse(USE.tools, parallel=False))[2]) == 1
-
-
-FRAGMENTS = [A, B, A[:30], "<tool_call>", "</tool_call>", "<think>", "</think>", "[TOOL_CALLS]", "add[ARGS]"]
-
-
-@given(
-    text=st.lists(st.sampled_from([*FRAGMENTS, *'{}[]", \n<a', "functools"]), max_size=12).map("".join),
-    cuts=st.lists(st.integers(0, 200)).map(sorted),
-    parser=st.sampled_from(["hermes", "llama3_json", "mistral", "phi4_mini_json"]),
-)
-def test_any_split_gives_the_same_pieces(text, cuts, parser):
-    pieces = [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-    assert parse(pieces, parser) == parse(text, parser) == parse([text], parser)

@@ -54,7 +54,9 @@ def test_a_template_without_tools_still_shows_all_of_them(smol):
     assert "None" not in text
 
 
-@pytest.mark.parametrize("template", [None, NATIVE])
+@pytest.mark.parametrize(
+    "template", [None, *(NATIVE.replace("tojson", other) for other in ("tojson", "string", "tojson(true)"))]
+)
 def test_control_tokens_in_tools_and_results_stay_text(smol, template):
     def ends_of_turn(word):
         function = {"name": "weather", "description": word, "parameters": {"properties": {word: {}}}}

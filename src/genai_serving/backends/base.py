@@ -19,6 +19,12 @@ class Embeddings:
     normalised: bool
 
 
+@dataclass(frozen=True)
+class Load:
+    waiting: int = 0
+    kv_share: float = 0
+
+
 class Backend:
     kind = "a model"
     # The Hugging Face task, whose inputs and outputs `/infer` then has.
@@ -27,6 +33,7 @@ class Backend:
     generation_defaults: Json = {}
     # Whether OpenAI requests go to `relay` as they are.
     relays = False
+    takes_media = False
     return_token_ids = False
     context: int | None = None
 
@@ -50,6 +57,15 @@ class Backend:
 
     async def detokenize(self, tokens: list[int]) -> str:
         raise self._cannot("detokenize")
+
+    def can(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Backend, method)
+
+    def load(self) -> Load:
+        return Load()
+
+    def is_alive(self) -> bool:
+        return True
 
     def wait_until_idle(self, seconds: float) -> None:
         """A request that was cancelled holds the model until its step ends."""

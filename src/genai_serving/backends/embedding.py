@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from genai_serving.backends.base import Backend, Embeddings
+from genai_serving.backends.base import Backend, Embeddings, Load
 from genai_serving.backends.jobs import check_tokens
 from genai_serving.errors import InvalidRequestError, TooLongError, validated
 from genai_serving.events import Usage
@@ -50,6 +50,9 @@ class EmbeddingBackend(Backend):
     async def detokenize(self, tokens: list[int]) -> str:
         check_tokens("tokens", tokens, len(self._encoder.tokenizer))
         return await asyncio.wrap_future(self._batcher.thread.submit(self._encoder.tokenizer.decode, tokens))
+
+    def load(self) -> Load:
+        return Load(self._batcher.waiting)
 
     def _prepare(self, given: tuple[str | list[int], int | None]) -> Item:
         (text, truncate), limit = given, self._encoder.context

@@ -7,13 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
 
-from genai_serving.backends.base import Backend
+from llguidance import LLMatcher
+
+from genai_serving.backends.base import Backend, Load
 from genai_serving.backends.jobs import Jobs, check_tokens
 from genai_serving.concurrency import merged
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.scores import Score
 from genai_serving.engine.sequence import Job, Progress
-from genai_serving.errors import InvalidRequestError
+from genai_serving.errors import FormatError, InvalidRequestError
 from genai_serving.events import Event, Logprob, Started, Usage
 from genai_serving.generation import Prompt, Request
 from genai_serving.runners.base import Runner
@@ -91,6 +93,12 @@ class LanguageModel(Backend):
     async def detokenize(self, tokens: list[int]) -> str:
         return (await self._encode(tokens)).text
 
+    def load(self) -> Load:
+        return Load(self.engine.waiting, self.engine.scheduler.kv_share)
+
+    def is_alive(self) -> bool:
+        return self.engine.is_alive
+
     def wait_until_idle(self, seconds: float) -> None:
         self.engine.join(seconds)
 
@@ -106,10 +114,21 @@ class LanguageModel(Backend):
         if request.constraint is not None or (
             use and (use.required or any(tool.strict for tool in use.tools))
         ):
-            grammar = await asyncio.to_thread(self._grammars.matcher, request.constraint, shape)
+            grammar = await self._compile(request, shape)
         if request.logprobs is not None:
             await asyncio.to_thread(lambda: self._grammars.vocabulary)
         return self._jobs.for_request(request, prompt.tokens, grammar)
+
+    async def _compile(self, request: Request, shape: ReplyShape) -> LLMatcher:
+        """The compiler cannot be interrupted, but gives up by itself after a bounded amount of work."""
+        seconds = self._settings.max_compile_seconds
+        await asyncio.to_thread(lambda: self._grammars.vocabulary)
+        try:
+            return await asyncio.wait_for(
+                asyncio.to_thread(self._grammars.matcher, request.constraint, shape), seconds
+            )
+        except TimeoutError:
+            raise FormatError(f"it takes too long to compile: max_compile_seconds is {seconds:g}") from None
 
     def _prompt_logprobs(self, prompt: Encoded, step: Progress) -> list[Logprob]:
         return list(map(self._logprob, [[Score(prompt.tokens[0], 0, 0)], *step.prompt_scores]))

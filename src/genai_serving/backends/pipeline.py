@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from pydantic_core import to_jsonable_python
 
-from genai_serving.backends.base import Backend
+from genai_serving.backends.base import Backend, Load
 from genai_serving.errors import InvalidRequestError, last_line, validated
 from genai_serving.events import Usage
 from genai_serving.generation import Json
@@ -23,9 +23,12 @@ from genai_serving.settings import ModelSettings
 class PipelineBackend(Backend):
     def __init__(self, settings: ModelSettings, source: Path, task: str) -> None:
         self.task, self.kind = task, f"a pipeline for {task}"
-        settings.allow_only(SETTINGS, self.kind)
         self._schema = TASKS[task].schema
+        limit = self._schema.media_limit
+        settings.allow_only(SETTINGS | {limit or ""}, self.kind)
         self.pipe = TASKS[task].load(source, settings, task, TASKS[task].model_class)
+        if limit:
+            self.takes_media, self.pipe.media_limit = True, getattr(settings, limit)
         self._batcher = Batcher(
             self._prepare, self._run, settings.max_batch, on_cpu=device_for(settings) == "cpu"
         )
@@ -34,6 +37,9 @@ class PipelineBackend(Backend):
     async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
         items = await self._batcher.submit([validated(self._schema, each) for each in inputs])
         return [item.output for item in items], Usage(sum(item.tokens for item in items))
+
+    def load(self) -> Load:
+        return Load(self._batcher.waiting)
 
     def _prepare(self, given: TaskInput) -> Item:
         payload = given.payload(self.pipe)

@@ -9,7 +9,7 @@ from typing import Any
 import openai
 
 from genai_serving.backends.base import Backend
-from genai_serving.errors import InvalidRequestError, UpstreamError
+from genai_serving.errors import NO_RETRY, InvalidRequestError, UpstreamError
 from genai_serving.events import Delta, Event, Started, Text, Usage
 from genai_serving.generation import Chat, Json, Request, Sampling
 from genai_serving.settings import REMOTE_SCHEME, ModelSettings
@@ -21,7 +21,7 @@ _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 
 class RemoteBackend(Backend):
     kind = "a remote model"
-    relays = True
+    relays = takes_media = True
 
     def __init__(
         self, settings: ModelSettings, secrets: Secrets = os.environ.get, chat_defaults: Json | None = None
@@ -72,7 +72,7 @@ class RemoteBackend(Backend):
                 raise UpstreamError(
                     f"this model needs the MLRun secret or environment variable {self._prefix}_API_KEY",
                     status=503,
-                    headers={"x-should-retry": "false"},
+                    headers=NO_RETRY,
                 )
             self._clients = {other: each for other, each in self._clients.items() if not other.is_closed()}
             self._clients[loop] = openai.AsyncOpenAI(

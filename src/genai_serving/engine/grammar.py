@@ -3,7 +3,7 @@
 import numpy as np
 from llguidance import LLMatcher
 
-from genai_serving.errors import InvalidRequestError
+from genai_serving.errors import FormatError
 from genai_serving.runners.base import Logits
 
 
@@ -14,8 +14,7 @@ class Grammar:
     def mask(self, logits: Logits) -> None:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         if self._matcher.is_error():
-            reason = self._matcher.get_error().partition("\n")[0]
-            raise InvalidRequestError(f"the output format cannot be enforced: {reason}")
+            raise FormatError(self._matcher.get_error())
         np.putmask(logits, np.unpackbits(~bits, count=len(logits), bitorder="little").view(bool), -np.inf)
 
     def advance(self, token: int) -> None:

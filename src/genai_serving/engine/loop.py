@@ -1,7 +1,6 @@
 """The engine's one loop: schedule, run, sample, deliver."""
 
 import asyncio
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator
@@ -10,10 +9,11 @@ from dataclasses import dataclass, field
 
 from genai_serving.engine.scheduler import Scheduler, Work
 from genai_serving.engine.sequence import Job, Progress, Sequence
-from genai_serving.errors import ServingError, UnsupportedError
+from genai_serving.errors import NotReadyError, ServingError, UnsupportedError
+from genai_serving.progress import log_failure
 from genai_serving.runners.base import Logits, Runner
 
-log = logging.getLogger(__name__)
+_STOPPED = "the model's engine has stopped"
 
 
 Outcome = Progress | ServingError
@@ -36,12 +36,15 @@ class Engine:
         self._lock = threading.Lock()  # guards the fields below
         self._arrivals: dict[Sequence, _Caller] = {}
         self._working = False
+        self.is_alive = True
         self._thread: threading.Thread | None = None
 
     async def generate(self, job: Job) -> AsyncGenerator[Progress, None]:
         """Callable from any event loop. Closing the generator cancels the job."""
         sequence, caller = Sequence(job), _Caller(asyncio.get_running_loop())
         with self._lock:
+            if not self.is_alive:
+                raise NotReadyError(_STOPPED)
             if not self._working:
                 self._thread = threading.Thread(target=self._work, name="genai-engine")
                 self._thread.start()
@@ -58,19 +61,24 @@ class Engine:
         finally:
             caller.left = True
 
+    @property
+    def waiting(self) -> int:
+        return len(self._arrivals) + len(self.scheduler.waiting)
+
     def join(self, seconds: float) -> None:
         if self._thread:
             self._thread.join(seconds)
 
     def _work(self) -> None:
-        while self._take_arrivals():
-            try:
-                outcomes = self._step()
-            except Exception:
-                log.exception("The engine failed, and starts afresh")
-                outcomes = {sequence: ServingError("the engine failed") for sequence in self._callers}
-                self.scheduler = Scheduler(self._runner)
-            self._deliver(outcomes)
+        try:
+            while self._take_arrivals():
+                self._deliver(self._step())
+        except BaseException as failure:  # the scheduler's state can no longer be trusted
+            log_failure("The engine", failure)
+            with self._lock:
+                self.is_alive = False
+                self._callers |= self._arrivals
+            self._deliver({sequence: NotReadyError(_STOPPED) for sequence in self._callers})
 
     def _take_arrivals(self) -> bool:
         for sequence in [sequence for sequence, caller in self._callers.items() if caller.left]:
@@ -85,15 +93,21 @@ class Engine:
 
     def _step(self) -> dict[Sequence, Outcome]:
         works = self.scheduler.schedule()
-        try:
-            logits = self._runner.run([work.chunk for work in works])
-        except Exception:
-            log.exception("The model failed to run")
-            return {
-                work.sequence: self._fail(work, ServingError("the model failed to run")) for work in works
-            }
-        outcomes = {work.sequence: self._sample(work, rows) for work, rows in zip(works, logits, strict=True)}
+        outcomes = {
+            work.sequence: self._fail(work, result)
+            if isinstance(result, Exception)
+            else self._sample(work, result)
+            for work, result in zip(works, self._run(works), strict=True)
+        }
         return {sequence: outcome for sequence, outcome in outcomes.items() if outcome}
+
+    def _run(self, works: list[Work]) -> list[Logits | Exception]:
+        try:
+            return list(self._runner.run([work.chunk for work in works]))
+        except Exception as failure:
+            if len(works) == 1:
+                return [failure]
+        return [self._run([work])[0] for work in works]  # so that only the one at fault fails
 
     def _sample(self, work: Work, logits: Logits) -> Outcome | None:
         sequence = work.sequence
@@ -101,16 +115,19 @@ class Engine:
             return self._fail(work, UnsupportedError("this export gives no log-probabilities for a prompt"))
         try:
             progress = sequence.advance(logits, work.draft)
-        except ServingError as error:
-            return self._fail(work, error)
+        except Exception as failure:
+            return self._fail(work, failure)
         self.scheduler.commit(work)
         if sequence.finish_reason:
             self.scheduler.remove(sequence)
         return progress
 
-    def _fail(self, work: Work, error: ServingError) -> ServingError:
+    def _fail(self, work: Work, failure: Exception) -> ServingError:
         self.scheduler.remove(work.sequence, keep_kv=False)
-        return error
+        if isinstance(failure, ServingError):
+            return failure
+        log_failure("A sequence", failure)
+        return ServingError("the model failed to run")
 
     def _deliver(self, outcomes: dict[Sequence, Outcome]) -> None:
         """Wakes each event loop once a step, however many of its callers have news."""

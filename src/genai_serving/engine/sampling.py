@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.errors import ServingError
+from genai_serving.engine.scores import best_token
 from genai_serving.generation import Sampling
 from genai_serving.runners.base import Logits
 
@@ -43,9 +43,7 @@ class Sampler:
 
     def _pick(self, logits: Logits) -> int:
         options = self._options
-        best = int(logits.argmax())
-        if not np.isfinite(logits[best]):
-            raise ServingError("the model produced logits that are not finite")
+        best = best_token(logits)
         if options.greedy:
             return best
 

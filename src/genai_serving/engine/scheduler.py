@@ -29,6 +29,10 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: dict[Sequence, Slot] = {}
 
+    @property
+    def kv_share(self) -> float:
+        return sum(len(slot.tokens) for slot in self.cache.slots if slot.busy) / self._capacity.tokens
+
     def schedule(self) -> list[Work]:
         while self._spare(self.running) < 0:
             newest, slot = self.running.popitem()

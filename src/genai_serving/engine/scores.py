@@ -17,11 +17,15 @@ class Score(NamedTuple):
     rank: int
 
 
+def best_token(logits: Logits) -> int:
+    if not np.isfinite(logits[best := int(logits.argmax())]):
+        raise ServingError("the model produced logits that are not finite")
+    return best
+
+
 def scores(logits: Logits, token: int, alternatives: int) -> list[Score]:
     """The token's own score, and then those of the likeliest tokens."""
-    peak = logits.max()
-    if not np.isfinite(peak):
-        raise ServingError("the model produced logits that are not finite")
+    peak = logits[best_token(logits)]
     normaliser = peak + np.log(np.exp(logits - peak).sum())
     likeliest = np.argpartition(logits, -alternatives)[-alternatives:].tolist() if alternatives else []
     likeliest.sort(key=lambda other: (-logits[other], other))

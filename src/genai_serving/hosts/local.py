@@ -1,9 +1,10 @@
 """A server process of our own."""
 
 import asyncio
+import ipaddress
 import logging
+import resource
 import socket
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,19 @@ import uvloop
 from genai_serving import extras
 from genai_serving.errors import ServingError
 from genai_serving.hosts.asgi import App
+from genai_serving.policy import Policy, as_variables
+from genai_serving.protocols.examples import example
 from genai_serving.service import Service
 from genai_serving.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 2048
+# The kernel drops a client that takes none of its reply for this long.
+_UNREAD_MILLISECONDS = 120_000
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, *, guarded: bool) -> socket.socket:
     """Take the port before the model loads, so that a clash shows at once. Nothing connects yet."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -31,6 +36,13 @@ def bind(host: str, port: int) -> socket.socket:
     except OSError as error:
         listener.close()
         raise ServingError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    if not guarded and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        listener.close()
+        raise ServingError(
+            f"anyone who reaches {host} could use the models: give an API key, or allow-unauthenticated"
+        )
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # connections inherit it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
     return listener
 
 
@@ -46,21 +58,25 @@ def http_server(app: App, **options: Any) -> uvicorn.Server:
     )
 
 
-def serve_models(models: dict[str, ModelSettings], listener: socket.socket) -> None:
-    uvloop.run(_serve(App.of(Service.load(models)), models, listener))
+def serve_models(models: dict[str, ModelSettings], policy: Policy, listener: socket.socket) -> None:
+    service = Service(policy).load(models)
+    uvloop.run(_serve(App.of(service), service, listener))
 
 
-def serve_project(folder: Path, more_models: dict[str, ModelSettings], listener: socket.socket) -> None:
+def serve_project(
+    folder: Path, more_models: dict[str, ModelSettings], policy: Policy, listener: socket.socket
+) -> None:
     extras.require("mlrun", "--project")
     from genai_serving.hosts.mlrun.nuclio import Processor, load_function
 
     entries = {name: each.model_dump(exclude_unset=True) for name, each in more_models.items()}
     function = load_function(folder, entries)
+    function.set_envs(as_variables(policy))
 
     async def start() -> None:
         processor = Processor.of(function)
         try:
-            await _serve(App(processor.answer), processor.models, listener)
+            await _serve(App(processor.answer, processor.service.policy), processor.service, listener)
         finally:
             with suppress(asyncio.CancelledError):  # Ctrl-C has left one pending
                 await asyncio.sleep(0)
@@ -69,6 +85,16 @@ def serve_project(folder: Path, more_models: dict[str, ModelSettings], listener:
     uvloop.run(start())
 
 
-async def _serve(app: App, models: Iterable[str], listener: socket.socket) -> None:
-    log.info("Serving %s at %s", ", ".join(models), listen(listener))
+async def _serve(app: App, service: Service, listener: socket.socket) -> None:
+    url = listen(listener)
+    log.info("Serving %s at %s", ", ".join(service.models), url)
+    log.info("Try it: %s", example(service, url))
+    _allow_many_connections()
     await http_server(app, log_level="warning").serve([listener])
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files would drop clients that should get a 429."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses its own "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

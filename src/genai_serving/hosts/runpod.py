@@ -9,6 +9,7 @@ from pathlib import Path
 from genai_serving import extras
 from genai_serving.errors import ServingError
 from genai_serving.generation import Json
+from genai_serving.policy import Policy
 from genai_serving.progress import log
 from genai_serving.protocols.runpod import Output, grouped, outputs
 from genai_serving.service import Service
@@ -19,21 +20,23 @@ _SECONDS_BETWEEN_POSTS = 0.1
 _PROMPT_POSTS = 2
 
 
-def work(models: dict[str, ModelSettings], max_concurrency: int) -> None:
+def work(models: dict[str, ModelSettings], policy: Policy, max_concurrency: int) -> None:
     extras.require("runpod", "a RunPod worker")
     if "RUNPOD_WEBHOOK_GET_JOB" not in os.environ and not Path("test_input.json").exists():
         raise ServingError(
             "this is not a RunPod worker's container; to try one job, put it in test_input.json"
         )
+    if policy.api_key:
+        raise ServingError("api_key: not supported on RunPod, which checks its own key")
     # At its own default level, DEBUG, the SDK logs every output.
     os.environ.setdefault("RUNPOD_LOG_LEVEL", "INFO")
     import runpod
 
     log.propagate = False  # the SDK adds a root handler, which would repeat each line
-    service = Service.load(models)
+    service = Service(policy).load(models)
 
     async def handler(job: Json) -> AsyncGenerator[Output, None]:
-        async for output in _in_groups(outputs(service, job.get("input"))):
+        async for output in _in_groups(outputs(service, job.get("input"), job["id"])):
             yield output
 
     del sys.argv[1:]  # the SDK reads the command line too

@@ -19,6 +19,7 @@ _BATCH_TOKENS = 448
 _GPU_SCALE = 32
 # How many waiting inputs are compared by length at a time.
 _WINDOW = 512
+_MEDIA_WINDOW = 4
 
 
 @dataclass(eq=False)
@@ -62,6 +63,10 @@ class Batcher:
         # It comes last, since the last count that was set is also the default for other new threads.
         self.thread = _thread_with(cores)
 
+    @property
+    def waiting(self) -> int:
+        return len(self._ready) + self._arrivals.qsize()
+
     async def submit(self, inputs: Sequence[Any]) -> list[Result]:
         """Callable from any event loop. If one input fails, the request's others are dropped."""
         futures: list[Future[Result]] = [Future() for _ in inputs]
@@ -88,7 +93,7 @@ class Batcher:
         return [lane for lane in self._lanes if lane not in self._running.values()]
 
     def _take_arrivals(self) -> None:
-        while len(self._ready) < _WINDOW and not self._arrivals.empty():
+        while self._has_room() and not self._arrivals.empty():
             given, done = self._arrivals.get()
             try:
                 if not done.cancelled():
@@ -97,6 +102,11 @@ class Batcher:
             except Exception as error:
                 if done.set_running_or_notify_cancel():
                     done.set_exception(error)
+
+    def _has_room(self) -> bool:
+        """Decoded media are large, and have no tokens by which to compare them."""
+        is_media = self._ready and not self._ready[0].tokens
+        return len(self._ready) < (_MEDIA_WINDOW if is_media else _WINDOW)
 
     def _next_batch(self) -> list[Item]:
         if not self._ready:

@@ -1,6 +1,6 @@
 """For each task, the keys that an input may have, and how it enters and leaves its pipeline."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -12,7 +12,7 @@ from genai_serving.pipelines.loading import longest_input
 from genai_serving.results import as_output
 
 _Activation = Literal["sigmoid", "softmax", "none"]
-_Words = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
+_Words = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=1024)]
 
 
 def _named(*names: str) -> Any:
@@ -21,6 +21,9 @@ def _named(*names: str) -> Any:
 
 
 class TaskInput(Body):
+    # The setting that bounds the input, if it is an image or a recording.
+    media_limit: ClassVar[str | None] = None
+
     def payload(self, pipe: Any) -> Any:
         raise NotImplementedError
 
@@ -194,12 +197,13 @@ class TextToText(TextInput, Decoding):
 
 
 class ImageClassification(TaskInput):
+    media_limit = "max_image_pixels"
     inputs: str = _named("images", "image")
     top_k: PositiveInt = 5
     function_to_apply: _Activation | None = None
 
     def payload(self, pipe: Any) -> Any:
-        return media.read_image(self.inputs)
+        return media.read_image(self.inputs, int(pipe.media_limit))
 
     def may_be_padded(self, pipe: Any) -> bool:
         return "height" in dict(getattr(pipe.image_processor, "crop_size", None) or pipe.image_processor.size)
@@ -211,6 +215,7 @@ class SpeechDecoding(Decoding):
 
 
 class SpeechRecognition(TaskInput):
+    media_limit = "max_audio_seconds"
     inputs: str = _named("audio")
     return_timestamps: bool | Literal["word", "char"] = False
     chunk_length_s: Annotated[PositiveFloat, Field(ge=1)] | None = None
@@ -219,7 +224,7 @@ class SpeechRecognition(TaskInput):
     def payload(self, pipe: Any) -> Any:
         if self.generate_kwargs and not pipe.model.can_generate():
             raise InvalidRequestError("generate_kwargs: not supported by this model")
-        return media.read_audio(self.inputs, pipe.feature_extractor.sampling_rate)
+        return media.read_audio(self.inputs, pipe.feature_extractor.sampling_rate, pipe.media_limit)
 
     def options(self, pipe: Any, payload: Any) -> Json:
         options = super().options(pipe, payload)

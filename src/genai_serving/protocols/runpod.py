@@ -12,10 +12,12 @@ from genai_serving.events import Completion, Delta
 from genai_serving.fields import Body
 from genai_serving.generation import Chat, Json
 from genai_serving.protocols import routes
+from genai_serving.protocols.bodies import read_json, read_within
+from genai_serving.protocols.exchange import REQUEST_ID, Exchange
 from genai_serving.protocols.openai.messages import Messages, as_messages
 from genai_serving.protocols.v2.generate import Parameters
-from genai_serving.protocols.wire import Call, Reply, Stream, data_frame, read_json
-from genai_serving.service import Service
+from genai_serving.protocols.wire import Call, Reply, Stream, data_frame
+from genai_serving.service import Model, Service
 
 Output = str | Json
 
@@ -33,12 +35,14 @@ class OpenAiJob(Body):
     openai_input: Json = {}
 
 
-async def outputs(service: Service, job_input: Any) -> AsyncGenerator[Output, None]:
+async def outputs(service: Service, job_input: Any, job_id: str = "") -> AsyncGenerator[Output, None]:
     """Never raises. An output with `error` fails the job, but RunPod hides it from a stream's reader."""
     data: Json = {}
     try:
         data = read_json(job_input)
-        async with aclosing((_openai if "openai_route" in data else _plain)(service, data)) as results:
+        async with aclosing(
+            (_openai if "openai_route" in data else _plain)(service, data, {REQUEST_ID: job_id})
+        ) as results:
             async for result in results:
                 yield result
     except Exception as failure:
@@ -60,7 +64,7 @@ def grouped(results: list[Output]) -> list[Output]:
     return groups
 
 
-async def _openai(service: Service, data: Json) -> AsyncGenerator[Output, None]:
+async def _openai(service: Service, data: Json, headers: dict[str, str]) -> AsyncGenerator[Output, None]:
     job = validated(OpenAiJob, data)
     path = "/" + job.openai_route.strip("/")
     method = "POST" if path in routes.POST_PATHS or (path.startswith("/v2") and job.openai_input) else "GET"
@@ -69,7 +73,7 @@ async def _openai(service: Service, data: Json) -> AsyncGenerator[Output, None]:
     except ServingError:
         raise UnsupportedError(f"the route {job.openai_route} is not supported") from None
 
-    reply = await routes.respond(service, Call(method, path, job.openai_input))
+    reply = await routes.respond(service, Call(method, path, job.openai_input, headers))
     if isinstance(reply, Stream):
         async with aclosing(reply.frames) as frames:
             async for frame in frames:
@@ -83,10 +87,19 @@ async def _openai(service: Service, data: Json) -> AsyncGenerator[Output, None]:
         yield _failure(reply)
 
 
-async def _plain(service: Service, data: Json) -> AsyncGenerator[Output, None]:
+async def _plain(service: Service, data: Json, headers: dict[str, str]) -> AsyncGenerator[Output, None]:
+    with Exchange(service, Call("POST", "/run", data, headers)) as exchange:
+        model = exchange.admit(None, read_within(data, service.policy).characters)
+        async with aclosing(_deltas(model, data)) as deltas:
+            async for delta in deltas:
+                yield delta
+    exchange.end(200)
+
+
+async def _deltas(model: Model, data: Json) -> AsyncGenerator[Output, None]:
     job, done = validated(PlainJob, data), Completion()
     request = job.sampling_params.request(Chat([message.message() for message in job.messages]))
-    async with aclosing(service.model(None).generate(request)) as events:
+    async with aclosing(model.generate(request)) as events:
         async for event in events:
             done.add(event)
             if job.stream and isinstance(event, Delta) and event.text:

@@ -1,22 +1,24 @@
 """What every host exchanges with the route table."""
 
-import json
-import logging
-from collections.abc import AsyncGenerator, Callable, Mapping
+import re
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
-from genai_serving.errors import InvalidRequestError, ServingError
+from genai_serving.backends.base import Backend
+from genai_serving.errors import ServingError
 from genai_serving.generation import Json
-
-log = logging.getLogger(__name__)
+from genai_serving.progress import log_failure
 
 EVENT_STREAM = "text/event-stream"
+_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 # Proxies would otherwise hold a stream back until it ends.
-STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+_STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,14 @@ class Call:
     path: str
     # Bytes, or JSON that the host's platform has decoded already.
     body: Any = None
+    # With names in lower case.
     headers: Mapping[str, str] = field(default_factory=dict)
+    arrived: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
 class Reply:
-    body: Json
+    body: Any
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -38,6 +42,14 @@ class Reply:
     def of(cls, failure: Exception) -> "Reply":
         error = as_serving_error(failure)
         return cls(error.body(), error.status, error.headers)
+
+    @property
+    def content(self) -> bytes:
+        return self.body.encode() if isinstance(self.body, str) else to_json(self.body)
+
+    @property
+    def content_type(self) -> str:
+        return _PROMETHEUS if isinstance(self.body, str) else "application/json"
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,35 @@ class Stream:
     frames: AsyncGenerator[bytes, None]
     # What broke the stream, once `frames` has told its reader.
     failures: list[ServingError]
+    headers: Mapping[str, str] = field(default_factory=_STREAM_HEADERS.copy)
+
+
+Answer = Awaitable[Reply | Stream]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A handler takes the service, or the model that the path or body names; after that, any body."""
+
+    method: str
+    paths: tuple[str, ...]
+    # Its docstring is the route's summary.
+    handler: Callable[..., Answer]
+    bodies: tuple[type[BaseModel], ...] = ()
+    # The method that a model's backend must have.
+    needs: str | None = None
+
+    def match(self, path: str) -> re.Match[str] | None:
+        patterns = (re.escape(each).replace(r"\{name\}", "(?P<name>.+)") for each in self.paths)
+        return next(
+            filter(None, (re.fullmatch(pattern, path.rstrip("/"), re.DOTALL) for pattern in patterns)), None
+        )
+
+    def is_relayed_by(self, backend: Backend) -> bool:
+        return backend.relays and self.paths[0].startswith("/v1/")
+
+    def is_served_by(self, backend: Backend) -> bool:
+        return not self.needs or backend.can(self.needs) or self.is_relayed_by(backend)
 
 
 def data_frame(event: Json) -> bytes:
@@ -78,18 +119,8 @@ async def stream(
     return Stream(started, failures)
 
 
-def read_json(body: Any) -> Json:
-    try:
-        data = json.loads(body) if isinstance(body, bytes | str) else body
-    except (ValueError, RecursionError) as error:
-        raise InvalidRequestError(f"the body is not valid JSON: {error}") from None
-    if not isinstance(data, dict):
-        raise InvalidRequestError("body: should be a JSON object")
-    return data
-
-
 def as_serving_error(failure: Exception) -> ServingError:
     if isinstance(failure, ServingError):
         return failure
-    log.error("A request failed", exc_info=failure)
+    log_failure("A request", failure)
     return ServingError("internal error")

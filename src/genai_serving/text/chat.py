@@ -48,8 +48,9 @@ class ChatFormat:
         self._control_token = re.compile("|".join(map(re.escape, tokenizer.get_added_vocab())) or "(?!)")
         self._leading: list[int] = []
         # Some models keep a second template for chats with tools.
-        self._plain = self._template(settings.chat_template, tools=None)
-        self._with_tools = self._template(settings.chat_template, tools=[])
+        plain, with_tools = (self._source(settings.chat_template, tools) for tools in (None, list[Any]()))
+        self._plain = Template(tokenizer, plain)
+        self._with_tools = self._plain if with_tools == plain else Template(tokenizer, with_tools)
         if not self._plain.keeps(("user",)):
             raise ModelError(f"chat_template must hold {_PLACEHOLDER}, or be Jinja that writes `messages`")
         self._tool_format = tool_format(self._with_tools.source, settings.tool_call_parser)
@@ -83,7 +84,6 @@ class ChatFormat:
         return ReplyShape(self._tool_format, tool_use, thought, thinking=ending.endswith(thought.opener))
 
     def _encode_chat(self, chat: Chat) -> Encoded:
-        """Control tokens that are typed in a message or a tool stay text."""
         template = self._with_tools if chat.tools else self._plain
         if unread := [name for name in chat.template_variables if not template.reads(name)]:
             raise InvalidRequestError(f"{', '.join(unread)}: not a variable of this model's chat template")
@@ -95,10 +95,10 @@ class ChatFormat:
             "continue_final_message": chat.ending == "same turn",
         }
         try:
-            text = template.render(messages, tokenize=False, **options)
+            text = template.render(messages, **options)
             template.check_keeps(messages)
             messages, options = self._with_marked_keys([messages, options])
-            tokens = template.render(messages, sanitize_control_tokens=True, return_dict=False, **options)
+            tokens = template.encode(messages, **options)
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             raise InvalidRequestError(f"the chat template refuses these messages: {error}") from None
         return Encoded(text, self._leading + tokens)
@@ -122,7 +122,7 @@ class ChatFormat:
             }
         return list(map(self._with_marked_keys, data)) if isinstance(data, list) else data
 
-    def _template(self, given: str | None, tools: list[Any] | None) -> Template:
+    def _source(self, given: str | None, tools: list[Any] | None) -> str:
         tokenizer = self.tokenizer
         source = (
             given or (tokenizer.chat_template and tokenizer.get_chat_template(tools=tools)) or _PLACEHOLDER
@@ -130,7 +130,7 @@ class ChatFormat:
         if _PLACEHOLDER in source and "{%" not in source:
             self._leading = self._missing_bos(source)
             source = _as_jinja(source)
-        return Template(tokenizer, source)
+        return source
 
     def _missing_bos(self, template: str) -> list[int]:
         """The BOS that the tokenizer puts before plain text, unless the template writes it."""

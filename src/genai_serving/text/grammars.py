@@ -9,7 +9,7 @@ import llguidance.hf
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from transformers import TokenizersBackend
 
-from genai_serving.errors import InvalidRequestError
+from genai_serving.errors import FormatError
 from genai_serving.generation import Json, Pattern
 from genai_serving.text.formats import MARKERS, ToolFormat
 from genai_serving.text.replies import ReplyShape
@@ -28,6 +28,7 @@ _MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
 class Grammars:
     def __init__(self, tokenizer: TokenizersBackend, vocab_size: int, end_tokens: frozenset[int]) -> None:
         self._tokenizer, self._vocab_size, self._end_tokens = tokenizer, vocab_size, end_tokens
+        self._added = tokenizer.get_added_vocab()
         self._compiled = lru_cache(maxsize=32)(self._compile)
 
     @cached_property
@@ -81,7 +82,7 @@ class Grammars:
 
     def _literal(self, text: str) -> str:
         """A string in a grammar never matches a special token, which must be named by its id."""
-        added = self._tokenizer.get_added_vocab()
+        added = self._added
         return " ".join(
             f"<[{added[part]}]>"
             if part in added and self.vocabulary.is_special_token(added[part])
@@ -94,8 +95,7 @@ class Grammars:
         grammar, limits = LLMatcher.grammar_from_lark(lark), LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(self.vocabulary, grammar, log_level=0, limits=limits)
         if matcher.is_error():
-            reason = re.sub(r"^(at \d+\(\d+\): )+", "", matcher.get_error()).partition("\n")[0]
-            raise InvalidRequestError(f"the output format cannot be enforced: {reason}")
+            raise FormatError(re.sub(r"^(at \d+\(\d+\): )+", "", matcher.get_error()))
         return matcher
 
 

@@ -1,12 +1,14 @@
 """A chat template, and what probing shows that it can write."""
 
 import inspect
+import json
 import re
 from functools import lru_cache
 from typing import Any
 
 import jinja2
 from transformers import TokenizersBackend
+from transformers.utils.chat_template_utils import _CONTROL_TOKEN_END, _CONTROL_TOKEN_START
 
 from genai_serving.errors import InvalidRequestError, ModelError
 from genai_serving.generation import Json, Message
@@ -37,9 +39,21 @@ class Template:
         }
         self.shows_parallel_calls = "turn_2_" in self._probe([_turn(0, "user"), two_calls, _turn(3, "tool")])
 
-    def render(self, messages: list[Message], **options: Any) -> Any:
+    def render(self, messages: list[Message], **options: Any) -> str:
         turns: Any = messages
-        return self._tokenizer.apply_chat_template(turns, chat_template=self.source, **options)
+        return str(
+            self._tokenizer.apply_chat_template(turns, chat_template=self.source, tokenize=False, **options)
+        )
+
+    def encode(self, messages: list[Message], **options: Any) -> list[int]:
+        """Control tokens that are typed in a message or a tool stay text."""
+        turns: Any = messages
+        has_objects = options.get("tools") or CALL in turns_of(messages)
+        source = _with_marks_restored(self.source) if has_objects else self.source
+        tokens: Any = self._tokenizer.apply_chat_template(
+            turns, chat_template=source, sanitize_control_tokens=True, return_dict=False, **options
+        )
+        return list(tokens)
 
     def reads(self, name: str) -> bool:
         """Whether a request may set this variable. The other arguments of the tokenizer are not variables."""
@@ -60,7 +74,7 @@ class Template:
 
     def _probe(self, messages: list[Message], **options: Any) -> str:
         try:
-            return str(self.render(messages, tokenize=False, add_generation_prompt=True, **options))
+            return self.render(messages, add_generation_prompt=True, **options)
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(f"chat_template is not valid Jinja: {error}") from None
         except (jinja2.TemplateError, TypeError):
@@ -69,6 +83,16 @@ class Template:
 
 def turns_of(messages: list[Message]) -> tuple[str, ...]:
     return tuple(CALL if message.get("tool_calls") else message["role"] for message in messages)
+
+
+def _with_marks_restored(source: str) -> str:
+    """A template that prints an object as Python or as ASCII JSON escapes the marks around typed tokens."""
+    filters = (
+        f"replace({escape(mark)[1:-1]!r}, '{mark}')"
+        for mark in (_CONTROL_TOKEN_START, _CONTROL_TOKEN_END)
+        for escape in (repr, json.dumps)
+    )
+    return "{% filter " + " | ".join(filters) + " +%}" + source.removesuffix("\n") + "{%+ endfilter %}"
 
 
 def _turn(index: int, turn: str) -> Message:

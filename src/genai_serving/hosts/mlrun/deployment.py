@@ -11,6 +11,7 @@ from genai_serving.errors import ModelError, validated
 from genai_serving.hosts.mlrun import gateway, image
 from genai_serving.hosts.mlrun.arguments import SETTINGS_BY_CLASS
 from genai_serving.hosts.mlrun.graph import steps_of
+from genai_serving.policy import Limits, as_variables
 from genai_serving.settings import ModelSettings
 
 _VOLUME = "/mnt/genai-serving"
@@ -29,6 +30,7 @@ class Deployment(BaseModel):
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt = 4
     readiness_seconds: PositiveInt = 1800
+    limits: Limits = Limits()
     # These run before ours.
     commands: list[str] = []
 
@@ -52,12 +54,13 @@ def make_deployable(function: Any, **options: Any) -> None:
     ] + commands
     function._genai_commands = commands
 
+    function.set_envs(as_variables(deployment.limits))
     # Every worker would hold its own copy of the models, and see only its own requests.
     function.with_http(
         workers=1,
         async_spec=AsyncSpec(),
         gateway_timeout=600,
-        extra_attributes={"streamingFlushPeriod": "10ms", "maxRequestBodySize": 32 * 2**20},
+        extra_attributes={"streamingFlushPeriod": "10ms", "maxRequestBodySize": deployment.limits.body_bytes},
     )
     # The models size their threads and caches by the limits, so the requests must match them.
     function.with_requests(mem=deployment.memory, cpu=deployment.cpu)

@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,26 +13,32 @@ import mlrun
 from mlrun.serving import RouterStep
 from mlrun.serving.utils import event_path_key
 
-from genai_serving.errors import InvalidRequestError, ServingError
+from genai_serving.errors import InvalidRequestError, NotReadyError, ServingError
 from genai_serving.hosts import blocking
-from genai_serving.hosts.mlrun.graph import steps_of
+from genai_serving.hosts.mlrun.graph import end_graph, steps_of
 from genai_serving.hosts.mlrun.inventory import Inventory
+from genai_serving.hosts.mlrun.logs import hide_failure_details
 from genai_serving.hosts.mlrun.remote_model import CHAT, RemoteModel
-from genai_serving.hosts.mlrun.responses import error_response, response, with_json_errors
+from genai_serving.hosts.mlrun.responses import error_response, response, with_header, with_json_errors
+from genai_serving.progress import log_failure, show_log
 from genai_serving.protocols import routes
-from genai_serving.protocols.wire import Call, Stream, read_json
+from genai_serving.protocols.bodies import read_within
+from genai_serving.protocols.exchange import REQUEST_ID, Exchange
+from genai_serving.protocols.wire import Answer, Call, Stream
 from genai_serving.service import Service
 
 
 def install(server: Any) -> None:
     """A `graph_initializer`. Our model servers call it too, so that any function of theirs has it."""
     if not isinstance(server.run, Gateway):
+        show_log()
         server.run = Gateway(server)
 
 
 class Gateway:
     def __init__(self, server: Any) -> None:
         self._server, self._run_graph = server, server.run
+        self._drains = False
 
     @cached_property
     def inventory(self) -> Inventory:
@@ -39,17 +46,40 @@ class Gateway:
         for step in steps_of(self._server.graph):
             if isinstance(step, RouterStep) and hasattr(step._object, "parse_event"):
                 self._guard(step._object)
+        if not self._server.context.is_mock:
+            hide_failure_details(self._server.context)
         return Inventory(self._server)
 
     def __call__(self, event: Any, context: Any = None, get_body: bool = False, **options: Any) -> Any:
-        context = context or self._server.context
+        context, inventory = context or self._server.context, self.inventory
+        run_graph = partial(self._run_graph, event, context, get_body, **options)
+        if getattr(event.trigger, "kind", "") not in ("", "http"):  # a stream's events have no caller
+            return run_graph()
         try:
-            if call := self._core_call(event, self.inventory):
-                return self._answer(context, self.inventory.service(), call)
-        except ServingError as error:
+            service = inventory.service()
+        except NotReadyError as error:
             return error_response(context, error)
-        result = self._run_graph(event, context, get_body, **options)
-        return _awaited(context, result) if inspect.isawaitable(result) else with_json_errors(context, result)
+        self._drain_on_termination(context, service)
+        call = _call(event)
+        if self._is_for_core(call):
+            return self._answer(context, service, call)
+
+        exchange = Exchange(service, call)
+        try:
+            exchange.check()
+            if inventory.is_ours(name := _model_in(call)):
+                body, characters = read_within(event.body, service.policy)
+                if body.get("stream") and isinstance(model := inventory.models[name], RemoteModel):
+                    return self._answer(
+                        context, service, replace(call, path=CHAT, body=model.chat_body(body))
+                    )
+                exchange.admit(name, characters)
+                event.body = dict(body)
+            result = run_graph()
+        except ServingError as error:
+            result = error_response(context, error)
+        ended = partial(self._ended, context, exchange)
+        return _awaited(context, exchange, result, ended) if inspect.isawaitable(result) else ended(result)
 
     def _answer(self, context: Any, service: Service, call: Call) -> Any:
         if not self._server.context.is_mock and asyncio._get_running_loop():
@@ -59,30 +89,38 @@ class Gateway:
             return (frame.decode() for frame in blocking.iterate(reply.frames))
         return reply.body if reply.status == 200 else response(context, reply)
 
-    def _core_call(self, event: Any, inventory: Inventory) -> Call | None:
-        """None leaves the event to the graph."""
-        headers = dict(event.headers or {})
-        # MLRun would apply this header after we had routed by the path.
-        event.path, event.headers = headers.pop(event_path_key, event.path) or "/", headers
-        if event.path.startswith(("v1/", "v2/")):  # as `fn.invoke` passes it to a mock
-            event.path = "/" + event.path
-        call = Call(event.method or "POST", event.path, event.body, headers)
+    def _ended(self, context: Any, exchange: Exchange, result: Any) -> Any:
+        result = with_json_errors(context, result)
+        exchange.end(getattr(result, "status_code", 200))
+        return (
+            result if self._server.context.is_mock else with_header(context, result, REQUEST_ID, exchange.id)
+        )
+
+    def _is_for_core(self, call: Call) -> bool:
+        inventory = self.inventory
         if self._server.api_handler_config or not inventory.models:  # the graph has routes of its own
-            return None
+            return False
         try:
             route, name = routes.find(call.method, call.path)
         except ServingError:
-            return call if call.path in routes.POST_PATHS else None
-        if route is not routes.INFER:
-            about_other_class = name and self._knows(name) and not inventory.is_ours(name)
-            return None if about_other_class and call.path.startswith("/v2") else call
-        if not self._knows(name or ""):
-            return call  # for the core's 404
-        if inventory.is_ours(name):
-            event.body = dict(read_json(event.body))
-            if event.body.get("stream") and isinstance(model := inventory.models[name or ""], RemoteModel):
-                return Call("POST", CHAT, model.chat_body(event.body), headers)
-        return None
+            return call.path in routes.POST_PATHS
+        if route is routes.INFER:
+            return not self._knows(name or "")  # for the core's 404
+        about_other_class = name and self._knows(name) and not inventory.is_ours(name)
+        return not (about_other_class and call.path.startswith("/v2"))
+
+    def _drain_on_termination(self, context: Any, service: Service) -> None:
+        """MLRun sets its own callback after the graph's initializer has run, so this waits for a request."""
+        platform = getattr(context, "platform", None)
+        if self._drains or not hasattr(platform, "set_termination_callback"):
+            return
+        self._drains = True
+
+        async def terminate() -> None:
+            await service.drain()
+            await end_graph(self._server)
+
+        platform.set_termination_callback(terminate)  # type: ignore[union-attr]
 
     def _knows(self, name: str) -> bool:
         """MLRun's paths can go on after the name, with a version or an operation of the model's own."""
@@ -95,16 +133,32 @@ class Gateway:
             router._background_task_current_state = "failed"
 
 
-async def _as_response(context: Any, answer: routes.Answer) -> Any:
+async def _as_response(context: Any, answer: Answer) -> Any:
     return response(context, await answer)
 
 
-async def _awaited(context: Any, result: Any) -> Any:
-    try:
-        return with_json_errors(context, await result)
-    except Exception as error:  # from a user's own step or hook; MLRun makes it a 400 too
-        context.logger.error(f"A step failed: {type(error).__name__}")
-        return error_response(context, InvalidRequestError(f"{type(error).__name__}: {error}"))
+async def _awaited(context: Any, exchange: Exchange, result: Any, ended: Callable[[Any], Any]) -> Any:
+    with exchange:
+        try:
+            result = await result
+        except Exception as error:  # from a user's own step or hook; MLRun makes it a 400 too
+            log_failure("A step", error)
+            result = error_response(context, InvalidRequestError(f"{type(error).__name__}: {error}"))
+    return ended(result)
+
+
+def _call(event: Any) -> Call:
+    headers = dict(event.headers or {})
+    # MLRun would apply this header after we had routed by the path.
+    event.path, event.headers = headers.pop(event_path_key, event.path) or "/", headers
+    if event.path.startswith(("v1/", "v2/")):  # as `fn.invoke` passes it to a mock
+        event.path = "/" + event.path
+    lower_case = {name.lower(): str(value) for name, value in headers.items()}
+    return Call(event.method or "POST", event.path, event.body, lower_case)
+
+
+def _model_in(call: Call) -> str:
+    return match["name"] if call.method == "POST" and (match := routes.INFER.match(call.path)) else ""
 
 
 def _refusing_data_url(parse_event: Callable[[Any], Any], event: Any) -> Any:

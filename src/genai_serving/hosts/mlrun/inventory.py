@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import mlrun
 from mlrun.serving import ModelRunnerStep, RouterStep
 
 from genai_serving.backends.base import Backend
@@ -10,6 +11,7 @@ from genai_serving.errors import NotReadyError
 from genai_serving.hosts.mlrun import tracking
 from genai_serving.hosts.mlrun.graph import steps_of
 from genai_serving.hosts.mlrun.remote_model import RemoteModel
+from genai_serving.policy import Policy
 from genai_serving.service import Record, Service
 from genai_serving.settings import ModelSettings
 
@@ -21,7 +23,9 @@ class Inventory:
         self.in_runner: set[str] = set()
         self._loggers: dict[str, Any] = {}
         self._context = server.context
-        self._service: Service | None = None
+        self._service = Service(
+            Policy.take_from({}, lambda name: mlrun.get_secret_or_env(name, server._secrets))
+        )
         for step in steps_of(server.graph):
             if isinstance(step, RouterStep):
                 self.models |= {name: route._object for name, route in step.routes.items()}
@@ -30,9 +34,10 @@ class Inventory:
                     self._add_runnable(model, step, server)
 
     def service(self) -> Service:
-        if not self._service:
-            backends = {name: self._backend(name) for name in self.models}
-            self._service = Service(backends, observer=self._track if self._context.stream.enabled else None)
+        if not self._service.models:
+            observer = self._track if self._context.stream.enabled else None
+            for name, backend in {name: self._backend(name) for name in self.models}.items():
+                self.models[name].served = self._service.add(name, backend, observer)
         return self._service
 
     def is_ours(self, name: str | None) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from mlrun.serving import V2ModelServer
@@ -16,21 +17,24 @@ from genai_serving.hosts.mlrun import arguments, gateway, graph, tracking
 from genai_serving.hosts.mlrun.artifacts import artifact_folder
 from genai_serving.hosts.mlrun.responses import error_response
 from genai_serving.progress import show_log
+from genai_serving.protocols.bodies import read_json
 from genai_serving.protocols.v2.infer import predict
 from genai_serving.protocols.v2.search_options import SearchOptions
-from genai_serving.protocols.wire import as_serving_error, read_json
-from genai_serving.service import Model, Record
+from genai_serving.protocols.wire import as_serving_error
+from genai_serving.service import Model, Record, Service
 from genai_serving.settings import ModelSettings
 
 # What MLRun itself passes, beyond the named arguments of `V2ModelServer`.
 _STEP_ARGUMENTS = {"full_event", "graph_step", "model_endpoint_uid", "outputs"}
 
-# Each waits on a model, so this bounds the requests that can be in its batch or queue.
-_waiters = ThreadPoolExecutor(256, thread_name_prefix="genai-request")
+# Each waits on a model. They start on demand, and the models' queues bound how many do.
+_waiters = ThreadPoolExecutor(4096, thread_name_prefix="genai-request")
 
 
 class ModelServer(V2ModelServer):  # type: ignore[misc]
     backend: Backend
+    # The gateway replaces it with the function's, which has the function's limits and metrics.
+    served: Model
     _defaults = SearchOptions()
 
     def load_backend(self, settings_of: Callable[[dict[str, Any]], ModelSettings], **named: Any) -> None:
@@ -45,7 +49,8 @@ class ModelServer(V2ModelServer):  # type: ignore[misc]
             given |= self._params | {
                 "model_path": str(artifact_folder(self.model_spec, model_file, extra_data))
             }
-        self.backend = load_backend(settings_of(given))
+        backend = load_backend(settings_of(given))
+        self.served, self.backend = Service().add(self.name, backend), backend
 
     def post_init(self, mode: str = "sync", **kwargs: Any) -> None:
         gateway.install(self.context.server)
@@ -78,7 +83,7 @@ class ModelServer(V2ModelServer):  # type: ignore[misc]
 
     def predict(self, request: dict[str, Any]) -> list[Any]:
         records: list[Record] = []
-        model = Model(self.name, self.backend, records.append if self._model_logger else None)
+        model = replace(self.served, observer=records.append)
         try:
             return blocking.wait_for(predict(model, request, self._defaults))
         except Exception as failure:

@@ -18,8 +18,10 @@ from starlette.responses import Response, StreamingResponse
 from genai_serving.errors import ModelError
 from genai_serving.generation import Json
 from genai_serving.hosts.mlrun.deployment import VOLUME_ENVIRONMENT
+from genai_serving.hosts.mlrun.graph import end_graph
 from genai_serving.hosts.mlrun.project import FUNCTION
 from genai_serving.protocols.wire import Call
+from genai_serving.service import Service
 
 _TRIGGER = nuclio_sdk.TriggerInfo("http", "http")
 
@@ -59,12 +61,12 @@ class Processor:
         return cls(function.spec.build.functionSourceCode, function._get_serving_spec(), environment)
 
     @property
-    def models(self) -> list[str]:
-        return list(self._context._server.run.inventory.models)
+    def service(self) -> Service:
+        service: Service = self._context._server.run.inventory.service()
+        return service
 
     async def close(self) -> None:
-        if inspect.isawaitable(ending := self._context._server.wait_for_completion()):
-            await ending
+        await end_graph(self._context._server)
 
     async def answer(self, call: Call) -> Response:
         event = nuclio_sdk.Event(

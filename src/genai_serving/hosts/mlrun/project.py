@@ -61,7 +61,9 @@ def set_function(project: Any, source: str) -> Any:
             raise ModelError(f"models.{name}: {error}") from None
     if parameters.tracking:
         function.set_tracking()
-    make_deployable(function, **parameters.model_dump(include=set(Deployment.model_fields)))
+    make_deployable(
+        function, **parameters.model_dump(include=set(Deployment.model_fields), exclude_unset=True)
+    )
     return function
 
 

@@ -1,6 +1,7 @@
 """An `LLModel` that keeps a request's options, an upstream's statuses and a prompt's every field."""
 
 import string
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +12,14 @@ from mlrun.utils.helpers import get_data_from_path, set_data_by_path
 from genai_serving.backends.base import Backend
 from genai_serving.backends.loading import load_backend
 from genai_serving.backends.remote import RemoteBackend
-from genai_serving.errors import InvalidRequestError, ModelError, ServingError
+from genai_serving.errors import InvalidRequestError, ModelError
 from genai_serving.generation import Json
 from genai_serving.hosts import blocking
+from genai_serving.protocols import routes
+from genai_serving.protocols.bodies import read_json
 from genai_serving.protocols.openai.chat import ChatBody
-from genai_serving.protocols.routes import respond
-from genai_serving.protocols.wire import Call, Reply, read_json
-from genai_serving.service import Service
+from genai_serving.protocols.wire import Reply
+from genai_serving.service import Model, Service
 from genai_serving.settings import REMOTE_SCHEME, ModelSettings
 
 CHAT = "/v1/chat/completions"
@@ -70,9 +72,14 @@ class RemoteModel(LLModel):  # type: ignore[misc]
             settings, lambda key: mlrun.get_secret_or_env(key, self.secrets), self._model_config()
         )
 
+    @cached_property
+    def served(self) -> Model:
+        """The gateway replaces it with the function's, which has the function's limits and metrics."""
+        return Service().add(self.name, self.backend)
+
     def __getstate__(self) -> Json:
         """A dedicated process makes its own backend."""
-        return {name: value for name, value in vars(self).items() if name != "backend"}
+        return {name: value for name, value in vars(self).items() if name not in ("backend", "served")}
 
     def is_streaming(self) -> bool:
         return False
@@ -92,12 +99,12 @@ class RemoteModel(LLModel):  # type: ignore[misc]
             chat = self.chat_body(body)
             if chat.get("stream") or chat.get("n", 1) != 1:
                 raise InvalidRequestError("stream and n: not supported here, where there is one whole answer")
-            reply = await respond(Service({self.name: self.backend}), Call("POST", CHAT, chat))
-        except ServingError as error:
-            reply = Reply.of(error)
+            reply = await routes.post(replace(self.served, observer=None), routes.find("POST", CHAT)[0], chat)
+        except Exception as failure:
+            reply = Reply.of(failure)
         assert isinstance(reply, Reply)
         if reply.status != 200:
-            return reply.body | {"status": reply.status, "headers": dict(reply.headers)}
+            return {**reply.body, "status": reply.status, "headers": dict(reply.headers)}
         message = reply.body["choices"][0]["message"]
         calls = {"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {}
         set_data_by_path(

@@ -1,22 +1,22 @@
 """The core's replies as MLRun's responses."""
 
+import json
 import re
 from typing import Any
 
-from pydantic_core import to_json
-
 from genai_serving.errors import InvalidRequestError, ServingError
-from genai_serving.protocols.wire import EVENT_STREAM, STREAM_HEADERS, Reply, Stream
+from genai_serving.protocols.wire import EVENT_STREAM, Reply, Stream
 
 
 def response(context: Any, reply: Reply | Stream) -> Any:
+    headers = dict(reply.headers)
     if isinstance(reply, Stream):
-        return context.Response(body=reply.frames, headers=dict(STREAM_HEADERS), content_type=EVENT_STREAM)
+        return context.Response(body=reply.frames, headers=headers, content_type=EVENT_STREAM)
     return context.Response(
-        body=to_json(reply.body).decode(),
+        body=reply.content.decode(),
         status_code=reply.status,
-        headers=dict(reply.headers),
-        content_type="application/json",
+        headers=headers,
+        content_type=reply.content_type,
     )
 
 
@@ -30,4 +30,12 @@ def with_json_errors(context: Any, result: Any) -> Any:
         return error_response(
             context, InvalidRequestError(re.sub(r"^InvalidRequestError: ", "", str(result.body)))
         )
+    return result
+
+
+def with_header(context: Any, result: Any, name: str, value: str) -> Any:
+    if isinstance(result, dict):
+        result = context.Response(body=json.dumps(result), content_type="application/json")
+    if isinstance(result, context.Response):
+        result.headers = {**(result.headers or {}), name: value}
     return result

@@ -40,6 +40,7 @@ class ChatBody(GenerationBody, Conversation):
 
 
 async def complete(model: Model, data: Json) -> Reply | Stream:
+    """The next message of a chat."""
     body = validated(ChatBody, data)
     events, renderer = model.generate(body.chat_request()), _ChatRenderer(model, body)
     return (

@@ -48,6 +48,7 @@ class CompletionBody(GenerationBody):
 
 
 async def complete(model: Model, data: Json) -> Reply | Stream:
+    """The continuation of each prompt."""
     # Here null lifts the default limit, where elsewhere it means the default.
     body = validated(CompletionBody, data)
     if data.get("max_tokens", 0) is None:

@@ -8,6 +8,7 @@ from genai_serving.fields import Body, Text
 from genai_serving.generation import Chat, Json, Tool, ToolUse
 from genai_serving.protocols.openai.messages import Messages
 
+_Mode = Literal["none", "auto", "required"]
 _NO_PARAMETERS = {"properties": {}, "additionalProperties": False}
 
 
@@ -28,7 +29,7 @@ class FunctionTool(Body):
 
 
 class AllowedTools(Body):
-    mode: Literal["none", "auto", "required"]
+    mode: _Mode
     tools: list[FunctionTool] | None = None
     once: bool = False
 
@@ -42,13 +43,13 @@ def _as_allowed_tools(choice: object) -> object:
     return {"mode": "required", "tools": [choice if "type" in choice else {"function": choice}], "once": True}
 
 
-_ToolChoice = Annotated[AllowedTools, BeforeValidator(_as_allowed_tools)]
+_ToolChoice = Annotated[AllowedTools, BeforeValidator(_as_allowed_tools, json_schema_input_type=_Mode | Json)]
 
 
 class Conversation(Body):
     messages: Messages
     tools: list[FunctionTool] = []
-    tool_choice: _ToolChoice = AllowedTools(mode="auto")
+    tool_choice: _ToolChoice = Field(default_factory=lambda: AllowedTools(mode="auto"))
     parallel_tool_calls: bool = True
     # The older names of the two above.
     functions: list[Function] = []

@@ -23,6 +23,7 @@ class EmbeddingBody(Body):
 
 
 async def create(model: Model, data: Json) -> Reply:
+    """A vector for each input."""
     body = validated(EmbeddingBody, data)
     embeddings = await model.embed(body.input, body.truncate_prompt_tokens)
     vectors = embeddings.vectors[:, : body.dimensions]

@@ -35,7 +35,7 @@ def _parse_arguments(arguments: Any) -> Any:
 
 class FunctionCall(Body):
     name: Text
-    arguments: Annotated[Json, BeforeValidator(_parse_arguments)] = {}
+    arguments: Annotated[Json, BeforeValidator(_parse_arguments, json_schema_input_type=str | Json)] = {}
     parsed_arguments: Any = None
 
 
@@ -48,7 +48,9 @@ class ToolCall(Body):
 
 class ChatMessage(Body):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[Text, BeforeValidator(_join_parts)] = ""
+    content: Annotated[Text, BeforeValidator(_join_parts, json_schema_input_type=str | list[Json] | None)] = (
+        ""
+    )
     name: Text | None = None
     refusal: Text = ""
     reasoning: Text | None = None

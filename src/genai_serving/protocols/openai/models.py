@@ -10,10 +10,12 @@ _STARTED = int(time.time())
 
 
 async def list_models(service: Service) -> Reply:
+    """The models."""
     return Reply({"object": "list", "data": list(map(_entry, service.models.values()))})
 
 
 async def retrieve(model: Model) -> Reply:
+    """One model."""
     return Reply(_entry(model))
 
 

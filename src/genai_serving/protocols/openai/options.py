@@ -3,11 +3,10 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from genai_serving.fields import (
     Body,
-    Choices,
     SamplingFields,
     Stops,
     Text,
@@ -96,10 +95,10 @@ class Labels(Body):
 
 
 class GenerationBody(SamplingOptions, Labels):
-    n: Choices = 1
+    n: PositiveInt = 1
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    stop_token_ids: list[int] = []
+    stop_token_ids: Annotated[list[int], Field(fail_fast=True)] = []
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
     prompt_logprobs: Alternatives | None = None

@@ -26,6 +26,7 @@ _TEXT_EVENTS = {
 
 
 async def create(model: Model, data: Json) -> Reply | Stream:
+    """A response, which is not stored."""
     body = validated(ResponsesBody, data)
     events = _Response(model, body).events(model.generate(body.chat().chat_request()))
     return (

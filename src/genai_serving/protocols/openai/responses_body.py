@@ -22,7 +22,9 @@ class Reasoning(Body):
 
 
 class ResponsesBody(SamplingOptions, Labels):
-    input: Annotated[list[Json], BeforeValidator(as_messages), Field(min_length=1)]
+    input: Annotated[
+        list[Json], Field(min_length=1), BeforeValidator(as_messages, json_schema_input_type=str | list[Json])
+    ]
     instructions: Text | None = None
     max_output_tokens: PositiveInt | None = None
     tools: list[Json] = []

@@ -1,9 +1,7 @@
 """vLLM's `/tokenize` and `/detokenize`."""
 
-from pydantic import StrictInt
-
 from genai_serving.errors import validated
-from genai_serving.fields import Body, Text
+from genai_serving.fields import Body, Text, Tokens
 from genai_serving.generation import Json, PlainText, Prompt
 from genai_serving.protocols.openai.conversation import Conversation
 from genai_serving.protocols.wire import Reply
@@ -22,10 +20,11 @@ class TokenizeChat(Conversation):
 
 class DetokenizeBody(Body):
     model: str | None = None
-    tokens: list[StrictInt]
+    tokens: Tokens
 
 
 async def tokenize(model: Model, data: Json) -> Reply:
+    """The token ids of a text or a chat."""
     prompt: Prompt
     if "messages" in data:
         prompt = validated(TokenizeChat, data).chat()
@@ -37,4 +36,5 @@ async def tokenize(model: Model, data: Json) -> Reply:
 
 
 async def detokenize(model: Model, data: Json) -> Reply:
+    """The text of token ids."""
     return Reply({"prompt": await model.backend.detokenize(validated(DetokenizeBody, data).tokens)})

@@ -35,6 +35,7 @@ class Parameters(SamplingOptions):
 class GenerateBody(Parameters):
     text_input: Text
     id: Text | None = None
+    parameters: Parameters | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -52,12 +53,14 @@ class GenerateBody(Parameters):
 
 
 async def generate(model: Model, data: Json) -> Reply:
+    """The answer to a text."""
     body = validated(GenerateBody, data)
     done = await collect(model.generate(body.answering(body.text_input)))
     return Reply(body.head(model) | {"text_output": done.text})
 
 
 async def generate_stream(model: Model, data: Json) -> Stream:
+    """The answer to a text, in pieces."""
     body = validated(GenerateBody, data)
 
     async def pieces() -> AsyncGenerator[Json, None]:

@@ -49,12 +49,26 @@ class Input(Body):
 
 
 class PromptsBody(Envelope):
-    inputs: list[Annotated[Input, BeforeValidator(lambda x: {"prompt": x} if isinstance(x, str) else x)]]
+    inputs: list[
+        Annotated[
+            Input,
+            BeforeValidator(
+                lambda x: {"prompt": x} if isinstance(x, str) else x, json_schema_input_type=str | Input
+            ),
+        ]
+    ]
     search_options: SearchOptions = _UNSET
 
 
 class PipelineBody(Envelope):
-    inputs: list[Annotated[Json, BeforeValidator(lambda x: x if isinstance(x, dict) else {"inputs": x})]]
+    inputs: list[
+        Annotated[
+            Json,
+            BeforeValidator(
+                lambda x: x if isinstance(x, dict) else {"inputs": x}, json_schema_input_type=str | Json
+            ),
+        ]
+    ]
     parameters: Json = {}
 
 
@@ -77,6 +91,9 @@ class TensorBody(Envelope):
     outputs: list[dict[Literal["name"], Literal["text_output"]]] = []
 
 
+BODIES = PromptsBody, PipelineBody, TensorBody
+
+
 async def predict(model: Model, data: Json, defaults: SearchOptions = _UNSET) -> list[Any]:
     """One output for each input, in order. If one input fails, the others are stopped."""
     match data.get("inputs"):
@@ -96,6 +113,7 @@ async def predict(model: Model, data: Json, defaults: SearchOptions = _UNSET) ->
 
 
 async def infer(model: Model, data: Json) -> Reply:
+    """One output for each input."""
     started = datetime.now(UTC)
     return Reply(
         {

@@ -7,22 +7,34 @@ from genai_serving.service import Model, Service
 
 
 async def health(service: Service) -> Reply:
+    """Whether every model can serve."""
+    service.check_health()
     return Reply({"status": "ok"})
 
 
+async def metrics(service: Service) -> Reply:
+    """Metrics for Prometheus."""
+    return Reply(service.metrics.text())
+
+
 async def server(service: Service) -> Reply:
+    """The server's name and version."""
     return Reply({"name": "genai-serving", "version": __version__, "extensions": ["generate"]})
 
 
 async def list_models(service: Service) -> Reply:
+    """The models' names."""
     return Reply({"models": list(service.models)})
 
 
 async def ready(model: Model) -> Reply:
-    return Reply({"name": model.name, "ready": True})
+    """Whether a model can serve."""
+    ready = model.backend.is_alive()
+    return Reply({"name": model.name, "ready": ready}, 200 if ready else 503)
 
 
 async def model(model: Model) -> Reply:
+    """A model's inputs and outputs."""
     inputs, outputs = (
         [{"name": name, "datatype": "BYTES", "shape": [-1]}] for name in (TEXT_INPUT, TEXT_OUTPUT)
     )

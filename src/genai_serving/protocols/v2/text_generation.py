@@ -7,7 +7,6 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt
 from genai_serving.errors import validated
 from genai_serving.events import collect
 from genai_serving.fields import (
-    Choices,
     SamplingFields,
     Stops,
     Text,
@@ -26,7 +25,7 @@ class Input(SamplingFields):
         validation_alias=AliasChoices("text_inputs", "inputs", "prompt", "messages")
     )
     return_full_text: bool = True
-    num_return_sequences: Choices = 1
+    num_return_sequences: PositiveInt = 1
     max_new_tokens: PositiveInt | None = None
     min_new_tokens: NonNegativeInt = 0
     max_length: PositiveInt | None = None

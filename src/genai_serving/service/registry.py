@@ -1,0 +1,54 @@
+"""The models by name, and the state of the host that serves them."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Self
+
+from genai_serving.backends.base import Backend
+from genai_serving.backends.loading import load_backend
+from genai_serving.errors import NotReadyError, UnknownModelError
+from genai_serving.policy import Policy
+from genai_serving.service.metrics import Metrics
+from genai_serving.service.model import Model
+from genai_serving.service.records import Observer
+from genai_serving.settings import ModelSettings
+
+
+class Service:
+    def __init__(self, policy: Policy | None = None) -> None:
+        self.policy = policy or Policy()
+        self.metrics = Metrics()
+        self.models: dict[str, Model] = {}
+        self.closing = False
+        self._aliases: dict[str, str] = {}
+
+    def load(self, models: Mapping[str, ModelSettings]) -> Self:
+        """Requests may also name a model as its settings do."""
+        for name, settings in models.items():
+            self.add(name, load_backend(settings))
+            self._aliases[settings.model] = name
+        return self
+
+    def add(self, name: str, backend: Backend, observer: Observer | None = None) -> Model:
+        self.models[name] = Model(name, backend, self.policy, self.metrics.meter(name, backend), observer)
+        return self.models[name]
+
+    def model(self, name: str | None) -> Model:
+        """For one request. A lone model need not be named."""
+        if name is None and len(self.models) == 1:
+            (name,) = self.models
+        if model := self.models.get(name or "") or self.models.get(self._aliases.get(name or "", "")):
+            return replace(model)
+        problem = "name a model" if name is None else f"there is no model {name!r}"
+        raise UnknownModelError(f"{problem}; served here: {', '.join(self.models)}")
+
+    def check_health(self) -> None:
+        if not all(model.backend.is_alive() for model in self.models.values()):
+            raise NotReadyError("a model's engine has stopped: restart the server")
+
+    async def drain(self) -> None:
+        """Refuse new requests, and wait for those in flight."""
+        self.closing = True
+        while any(model.meter.places.used for model in self.models.values()):
+            await asyncio.sleep(0.05)
