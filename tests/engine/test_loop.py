@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import weakref
+from collections import Counter
 from contextlib import aclosing
 
 import numpy as np
@@ -39,7 +40,7 @@ async def test_a_seeded_answer_does_not_depend_on_the_batch(runner):
     engine, steps = Engine(runner), record_steps(runner)
     assert await asyncio.gather(*(answer(engine, job) for job in jobs)) == alone
     assert max(map(len, steps)) >= 4
-    assert max(sum(len(chunk.tokens) for chunk in step) for step in steps) == runner.capacity.step_tokens
+    assert max(sum(len(chunk.tokens) for chunk in step) for step in steps) <= runner.capacity.step_tokens
 
 
 async def test_sequences_that_outgrow_memory_pause_and_resume_unchanged(safetensors, runner):
@@ -87,6 +88,48 @@ async def test_a_later_turn_reuses_the_conversation_unless_its_salt_differs(runn
     later = prompt + await answer(engine, Job(prompt, 110)) + [5, 6]
     assert await cached_tokens(engine, Job(later, 115, cache_salt="another tenant")) == 0
     assert await cached_tokens(engine, Job(later, 115)) == 109
+
+
+async def test_more_conversations_are_kept_once_they_come_back(runner):
+    engine, jobs = Engine(runner), [Job(random_tokens(40, seed), 41) for seed in range(24)]
+    rounds = [[await cached_tokens(engine, job) for job in jobs] for _ in range(3)]
+    assert rounds[1].count(39) < 24 == rounds[2].count(39)
+
+
+async def test_a_long_prompt_neither_stalls_a_stream_nor_holds_up_a_short_one(runner):
+    engine, steps = Engine(runner), record_steps(runner)
+    engine.scheduler.pace.observe = lambda *_: None  # it stays at its least, whatever this machine's speed
+    async with aclosing(engine.generate(sampled([5], 4000, 0))) as stream:
+        await anext(stream)
+        long, short = (
+            asyncio.create_task(answer(engine, Job(random_tokens(n, n), n + 1))) for n in (2000, 50)
+        )
+        assert (await asyncio.wait([long, short], return_when=asyncio.FIRST_COMPLETED))[0] == {short}
+        await long
+    assert max(len(chunk.tokens) for step in steps for chunk in step) == 32
+    assert all(step[0].slot == 0 for step in steps)
+
+
+async def test_drafts_leave_the_sampled_distribution_as_it_was(safetensors):
+    source, prompt, draws = safetensors("llama"), random_tokens(4) * 6, 1500
+    runner = open_runner(source, precision="fp32", max_batch=1)
+    engine, steps = Engine(runner), record_steps(runner)
+    # The bias makes the pattern's own tokens likely, so that drafts are both taken and refused.
+    bias = dict.fromkeys(prompt, 30.0)
+    answers = [
+        await answer(engine, Job(prompt, 27, sampling=Sampling(1, logit_bias=bias, seed=seed)))
+        for seed in range(draws)
+    ]
+    assert sum(step[0].wanted > 1 for step in steps) > draws / 2
+
+    def chances(tokens):
+        weights = np.exp(reference_logits(source, prompt + tokens)[-1][list(bias)])
+        return dict(zip(bias, weights / weights.sum(), strict=True))
+
+    expected = {(a, b): draws * p * q for a, p in chances([]).items() for b, q in chances([a]).items()}
+    seen = Counter(tuple(tokens[:2]) for tokens in answers)
+    chi_square = sum((seen[pair] - count) ** 2 / count for pair, count in expected.items())
+    assert chi_square < 37.7  # p = 0.001 with 15 degrees of freedom
 
 
 @pytest.mark.parametrize("temperature", [0, 0.7])

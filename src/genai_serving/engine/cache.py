@@ -1,13 +1,18 @@
 """Which tokens each KV slot holds. A freed slot keeps them for later prompts that begin alike."""
 
 import itertools
-from dataclasses import dataclass, field
+from collections import deque
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from genai_serving.runners.base import Runner
 
 # A shorter prefix is as quick to compute as to copy or wait for.
 WORTH_REUSING = 16
+# A sequence is admitted only if all can grow by this much, so that it is not paused at once.
+HEADROOM = 64
+# Finished sequences are kept in this many slots, and in more once that proves too few.
+_FIRST_SLOTS = 16
 
 
 class Kind(NamedTuple):
@@ -29,26 +34,25 @@ class Slot:
     def shared(self, tokens: list[int], kind: Kind) -> int:
         return common_prefix(self.tokens, tokens) if kind == self.kind else 0
 
+    def continued_by(self, tokens: list[int], kind: Kind) -> bool:
+        return 2 * self.shared(tokens, kind) > len(self.tokens)
+
 
 class SlotCache:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._clock = itertools.count(1)
         self.slots = [Slot(index) for index in range(runner.capacity.slots)]
+        self._in_use = _FIRST_SLOTS
+        self._overwritten: deque[Slot] = deque(maxlen=len(self.slots))
 
     def claim(self, prefix: list[int], kind: Kind, idle_budget: int) -> Slot:
         """A free slot that holds as much of `prefix` as any slot can give it."""
         if not self._runner.capacity.rewinds:
             prefix = []
-
-        def preference(slot: Slot) -> tuple[int, int]:
-            shared = slot.shared(prefix, kind)
-            # Continue a slot in place only if that keeps most of it.
-            return shared if 2 * shared > len(slot.tokens) else 0, -slot.last_used
-
-        slot = max(self._idle(), key=preference)
+        slot = self._choose(prefix, kind)
         # Pages that the prompt is about to fill are kept: faulting them in again costs a tenth of reading it.
-        self._trim(slot, len(prefix))
+        self._trim(slot, len(prefix) and len(prefix) + HEADROOM)
         del slot.tokens[slot.shared(prefix, kind) :]
         slot.kind, slot.busy = kind, True
         self.evict(idle_budget)
@@ -79,12 +83,22 @@ class SlotCache:
             self.clear(slot)
             slot.last_used = 0
 
+    def _choose(self, prefix: list[int], kind: Kind) -> Slot:
+        """The slot that the prefix continues, or else the least recently used. A new one costs memory."""
+        if continued := [slot for slot in self._idle() if slot.continued_by(prefix, kind)]:
+            return max(continued, key=lambda slot: slot.shared(prefix, kind))
+        if not self._idle() or any(lost.continued_by(prefix, kind) for lost in self._overwritten):
+            self._in_use += 1
+        slot = min(self._idle(), key=lambda slot: slot.last_used)
+        self._overwritten.append(replace(slot, tokens=slot.tokens.copy()))
+        return slot
+
     def _trim(self, slot: Slot, length: int) -> None:
         if slot.kind is not None:  # a slot that was never used has no memory to give back
             self._runner.trim(slot.index, length)
 
     def _idle(self) -> list[Slot]:
-        return [slot for slot in self.slots if not slot.busy]
+        return [slot for slot in self.slots[: self._in_use] if not slot.busy]
 
 
 def common_prefix(first: list[int], second: list[int]) -> int:

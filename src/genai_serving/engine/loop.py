@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -92,13 +93,14 @@ class Engine:
             return self._working
 
     def _step(self) -> dict[Sequence, Outcome]:
-        works = self.scheduler.schedule()
+        works, started = self.scheduler.schedule(), time.perf_counter()
         outcomes = {
             work.sequence: self._fail(work, result)
             if isinstance(result, Exception)
             else self._sample(work, result)
             for work, result in zip(works, self._run(works), strict=True)
         }
+        self.scheduler.pace.observe(sum(work.prompt_tokens for work in works), time.perf_counter() - started)
         return {sequence: outcome for sequence, outcome in outcomes.items() if outcome}
 
     def _run(self, works: list[Work]) -> list[Logits | Exception]:

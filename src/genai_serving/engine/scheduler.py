@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from genai_serving.engine.cache import WORTH_REUSING, Kind, Slot, SlotCache, common_prefix
+from genai_serving.engine.cache import HEADROOM, WORTH_REUSING, Kind, Slot, SlotCache, common_prefix
 from genai_serving.engine.drafts import MAX_DRAFT
+from genai_serving.engine.pace import Pace
 from genai_serving.engine.sequence import Sequence
 from genai_serving.runners.base import Chunk, Runner
-
-# A sequence is admitted only if all can grow by this much, so that it is not paused at once.
-_HEADROOM = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +17,10 @@ class Work:
     chunk: Chunk
     draft: list[int]
 
+    @property
+    def prompt_tokens(self) -> int:
+        return 0 if self.draft or len(self.chunk.tokens) == 1 else len(self.chunk.tokens)
+
 
 class Scheduler:
     """First come, first served. When memory runs out the newest sequence is paused, and later reread."""
@@ -26,6 +28,7 @@ class Scheduler:
     def __init__(self, runner: Runner) -> None:
         self._capacity = runner.capacity
         self.cache = SlotCache(runner)
+        self.pace = Pace()
         self.waiting: deque[Sequence] = deque()
         self.running: dict[Sequence, Slot] = {}
 
@@ -41,10 +44,18 @@ class Scheduler:
         self.cache.evict(self._spare(self.running))
 
         budget, works = self._capacity.step_tokens, []
+        reading = deque(sequence for sequence in self.running if self._unread(sequence) > 1)
         # Sequences that are answering come first, so that reading a prompt never stalls them.
-        queue = deque(sorted(self.running, key=lambda sequence: self._unread(sequence) > 1))
-        while budget and (sequence := queue.popleft() if queue else self._admit()):
-            works.append(self._plan(sequence, budget))
+        for answering in self.running:
+            if budget and answering not in reading:
+                works.append(self._plan(answering, budget))
+                budget -= len(works[-1].chunk.tokens)
+        if works:
+            budget = min(budget, self.pace.tokens)
+        while budget and (sequence := reading.popleft() if reading else self._admit()):
+            # A long prompt leaves half of the step to those behind it.
+            shares = self._unread(sequence) > 2 * self._capacity.step_tokens and (reading or self.waiting)
+            works.append(self._plan(sequence, -(-budget // 2) if shares else budget))
             budget -= len(works[-1].chunk.tokens)
         return works
 
@@ -67,7 +78,7 @@ class Scheduler:
             return None
         sequence = self.waiting[0]
         together = [*self.running, sequence]
-        if self._spare(together, _HEADROOM) < 0 or self._prefix_is_coming(sequence):
+        if self._spare(together, HEADROOM) < 0 or self._prefix_is_coming(sequence):
             return None
         reusable = sequence.tokens[: sequence.first_wanted]
         slot = self.cache.claim(reusable, self._kind(sequence), self._spare(together))
