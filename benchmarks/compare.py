@@ -17,7 +17,7 @@ import aiohttp
 import psutil
 from transformers import TokenizersBackend
 
-from benchmarks.workloads import WORKLOADS, Prose, request_bodies
+from benchmarks.workloads import SMOL, WORKLOADS, Prose, request_bodies
 
 WARM_UP = [{"role": "user", "content": "Hello"}]
 
@@ -71,38 +71,45 @@ def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def add_options(parser):
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+
+
+def compare(servers, tokenizer, options):
+    """Prints the table. Returns, for each workload, every server's speed over that of the best peer."""
+    tokenizer = TokenizersBackend.from_pretrained(tokenizer)
+    prose, speeds = Prose(tokenizer.backend_tokenizer, options.seed), {}
+    print(f"Seed {options.seed}, median of {options.rounds}\n")
+    row("Workload", *servers, "Ratio")
+    row(*["---"] * (len(servers) + 2))
+    for name in options.workloads:
+        workload, results = WORKLOADS[name], {url: [] for url in servers.values()}
+        for _ in range(options.rounds):
+            bodies = request_bodies(workload, prose, template_length(tokenizer))
+            for url, each in results.items():
+                each.append(asyncio.run(measure(url, workload, bodies)))
+        figures = list(map(statistics.median, results.values()))
+        rates = [1 / figure if workload.is_latency else figure for figure in figures]
+        speeds[name] = [rate / max(rates[1:] or rates) for rate in rates]
+        label = f"{name}, seconds" if workload.is_latency else f"{name}, tokens/s"
+        row(label, *(f"{figure:.4g}" for figure in figures), f"{speeds[name][0]:.2f}")
+        if name == "chat":
+            row("peak MB up to chat", *map(peak_memory, servers.values()), "")
+    return speeds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "servers", nargs="+", metavar="NAME=URL", help="ratios are of the first to the best other"
     )
-    parser.add_argument(
-        "--tokenizer", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a hub repo or folder"
-    )
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    arguments = parser.parse_args()
-
-    servers = {name: url.rstrip("/") for name, url in (server.split("=", 1) for server in arguments.servers)}
-    tokenizer = TokenizersBackend.from_pretrained(arguments.tokenizer)
-    prose = Prose(tokenizer.backend_tokenizer, arguments.seed)
-
-    print(f"Seed {arguments.seed}, median of {arguments.rounds}\n")
-    row("Workload", *servers, "Ratio")
-    row(*["---"] * (len(servers) + 2))
-    for name in arguments.workloads:
-        workload, figures = WORKLOADS[name], {url: [] for url in servers.values()}
-        for _ in range(arguments.rounds):
-            bodies = request_bodies(workload, prose, template_length(tokenizer))
-            for url, results in figures.items():
-                results.append(asyncio.run(measure(url, workload, bodies)))
-        first, *others = map(statistics.median, figures.values())
-        ratios = [other / first if workload.is_latency else first / other for other in others]
-        label = f"{name}, seconds" if workload.is_latency else f"{name}, tokens/s"
-        row(label, *(f"{figure:.4g}" for figure in (first, *others)), f"{min(ratios):.2f}" if ratios else "")
-        if name == "chat":
-            row("peak MB up to chat", *map(peak_memory, servers.values()), "")
+    parser.add_argument("--tokenizer", default=SMOL, help="a hub repo or folder")
+    add_options(parser)
+    options = parser.parse_args()
+    servers = {name: url.rstrip("/") for name, url in (server.split("=", 1) for server in options.servers)}
+    compare(servers, options.tokenizer, options)
 
 
 if __name__ == "__main__":

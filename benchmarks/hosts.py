@@ -17,7 +17,7 @@ from pathlib import Path
 from transformers import TokenizersBackend
 
 from benchmarks.compare import measure, template_length
-from benchmarks.workloads import WORKLOADS, Prose, request_bodies
+from benchmarks.workloads import SMOL, WORKLOADS, Prose, request_bodies
 from genai_serving.prepare.cache import prepared_folder
 from genai_serving.settings import ModelSettings
 from tests.support.command import serving
@@ -82,7 +82,7 @@ def contenders(kind, model, scratch, start):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", choices=["project", "schema", "runpod", "ray"])
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--model", default=SMOL)
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     arguments = parser.parse_args()
 

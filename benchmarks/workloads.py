@@ -7,6 +7,7 @@ from pydoc_data.topics import topics
 
 from tokenizers import Tokenizer
 
+SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REWRITE = "Repeat this text, fixing typos:\n\n"
 
 

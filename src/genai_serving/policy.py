@@ -89,7 +89,3 @@ class Policy(Limits):
         offered = headers.get("x-api-key") or (token if scheme.lower() == "bearer" else "")
         if not hmac.compare_digest(offered.strip().encode(errors="replace"), self.api_key.encode()):
             raise UnauthorisedError("give this server's API key, as `Authorization: Bearer <key>`")
-
-
-def as_variables(limits: Limits) -> dict[str, str]:
-    return {variable(name): str(value) for name, value in limits.model_dump(exclude_unset=True).items()}

@@ -42,6 +42,7 @@ def application(
     options = {
         # Ray's own queue has no end. With this much room, ours fills first, and refuses.
         "max_ongoing_requests": 2 * policy.max_queue,
+        "logging_config": {"enable_access_log": False},  # each request has our own line
         "graceful_shutdown_timeout_s": policy.max_seconds,
         "ray_actor_options": {"num_cpus": cpus, "num_gpus": gpus},
     }

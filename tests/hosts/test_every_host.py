@@ -12,6 +12,7 @@ import pytest
 from genai_serving.server import Server
 from tests.support.command import left_open, serving
 from tests.support.project import copy_project
+from tests.support.senders import over_http, through_mock, through_runpod
 from tests.support.spy import wait_until
 
 CHAT = {
@@ -50,34 +51,6 @@ def comparable(status, text):
     *frames, done = text.strip().split("\n\n")
     # Where speculation guesses right, one chunk has several tokens.
     return "".join(read(frame[6:])["choices"][0]["delta"].get("content", "") for frame in frames), done
-
-
-def over_http(url):
-    def send(path, body):
-        response = httpx.request("POST" if body else "GET", url + path, json=body, timeout=60)
-        return response.status_code, response.text
-
-    return send
-
-
-def through_mock(mock):
-    def send(path, body):
-        reply = mock.test(path, body, silent=True)
-        if hasattr(reply, "status_code"):
-            return reply.status_code, reply.body
-        return 200, json.dumps(reply) if isinstance(reply, dict) else "".join(reply)
-
-    return send
-
-
-def through_runpod(jobs):
-    def send(path, body):
-        result = jobs.submit({"openai_route": path, "openai_input": body}).result()
-        if "error" in result:
-            return json.loads(result["error"])["code"], result["error"]
-        return 200, "".join(each if isinstance(each, str) else json.dumps(each) for each in result["output"])
-
-    return send
 
 
 @pytest.fixture(params=["embedded", "project", "mock", "runpod", "ray"])

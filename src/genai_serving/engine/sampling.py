@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.engine.scores import best_token
+from genai_serving.engine.scores import best_token, largest
 from genai_serving.generation import Sampling
 from genai_serving.runners.base import Logits
 
@@ -61,7 +61,7 @@ class Sampler:
 def _likeliest(weights: Logits, top_k: int, top_p: float) -> NDArray[np.intp]:
     """The tokens that top-k and then top-p keep, found without sorting the vocabulary."""
     if 0 < top_k < len(weights):
-        candidates = np.argpartition(weights, -top_k)[-top_k:]
+        candidates = largest(weights, top_k)
         total = weights[candidates].sum()
     else:
         total = weights.sum()

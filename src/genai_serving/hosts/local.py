@@ -15,7 +15,7 @@ import uvloop
 from genai_serving import extras
 from genai_serving.errors import ServingError
 from genai_serving.hosts.asgi import App
-from genai_serving.policy import Policy, as_variables
+from genai_serving.policy import Policy
 from genai_serving.protocols.examples import example
 from genai_serving.service import Service
 from genai_serving.settings import ModelSettings
@@ -67,11 +67,12 @@ def serve_project(
     folder: Path, more_models: dict[str, ModelSettings], policy: Policy, listener: socket.socket
 ) -> None:
     extras.require("mlrun", "--project")
+    from genai_serving.hosts.mlrun.deployment import set_limits
     from genai_serving.hosts.mlrun.nuclio import Processor, load_function
 
     entries = {name: each.model_dump(exclude_unset=True) for name, each in more_models.items()}
     function = load_function(folder, entries)
-    function.set_envs(as_variables(policy))
+    set_limits(function, policy)
 
     async def start() -> None:
         processor = Processor.of(function)

@@ -19,7 +19,6 @@ _BATCH_TOKENS = 448
 _GPU_SCALE = 32
 # How many waiting inputs are compared by length at a time.
 _WINDOW = 512
-_MEDIA_WINDOW = 4
 
 
 @dataclass(eq=False)
@@ -31,6 +30,11 @@ class Item:
     # Only items with equal keys share a batch.
     key: Hashable = None
     done: Future["Result"] = field(default_factory=Future)
+
+    @property
+    def size(self) -> int:
+        """An image or a recording is a CPU's whole batch."""
+        return self.tokens or _BATCH_TOKENS
 
 
 class Result(NamedTuple):
@@ -106,7 +110,7 @@ class Batcher:
     def _has_room(self) -> bool:
         """Decoded media are large, and have no tokens by which to compare them."""
         is_media = self._ready and not self._ready[0].tokens
-        return len(self._ready) < (_MEDIA_WINDOW if is_media else _WINDOW)
+        return len(self._ready) < (2 * self._most_tokens // _BATCH_TOKENS if is_media else _WINDOW)
 
     def _next_batch(self) -> list[Item]:
         if not self._ready:
@@ -116,14 +120,14 @@ class Batcher:
         longest = tokens = 0
         alike = (item for item in self._ready if item.key == oldest.key)
         for item in sorted(alike, key=lambda item: abs(item.tokens - oldest.tokens)):
-            places = (len(batch) + 1) * max(longest, item.tokens)
+            places = (len(batch) + 1) * max(longest, item.size)
             if batch and (
-                places > min(self._most_tokens, tokens + item.tokens + self._most_padding)
+                places > min(self._most_tokens, tokens + item.size + self._most_padding)
                 or len(batch) == self._max_batch
             ):
                 break
             batch.append(item)
-            longest, tokens = max(longest, item.tokens), tokens + item.tokens
+            longest, tokens = max(longest, item.size), tokens + item.size
         self._ready = [item for item in self._ready if item not in batch]
         return [item for item in batch if item.done.set_running_or_notify_cancel()]
 

@@ -11,6 +11,7 @@ import transformers
 
 from genai_serving import machine
 from genai_serving.errors import ModelError, last_line
+from genai_serving.pipelines.prepacking import prepack
 from genai_serving.settings import Device, ModelSettings
 
 SETTINGS = {
@@ -33,6 +34,13 @@ def device_for(settings: ModelSettings) -> Device:
 
 
 def load_model(folder: Path, settings: ModelSettings, default_class: str) -> Any:
+    model = _read_model(folder, settings, default_class)
+    if model.device.type == "cpu" and model.can_generate() and not prepack(model):
+        return _read_model(folder, settings, default_class)
+    return model
+
+
+def _read_model(folder: Path, settings: ModelSettings, default_class: str) -> Any:
     device = device_for(settings)
     torch.set_num_threads(settings.threads or machine.usable_cores())
     # Most CPUs only emulate 16-bit arithmetic.

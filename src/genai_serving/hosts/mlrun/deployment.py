@@ -11,7 +11,7 @@ from genai_serving.errors import ModelError, validated
 from genai_serving.hosts.mlrun import gateway, image
 from genai_serving.hosts.mlrun.arguments import SETTINGS_BY_CLASS
 from genai_serving.hosts.mlrun.graph import steps_of
-from genai_serving.policy import Limits, as_variables
+from genai_serving.policy import Limits, variable
 from genai_serving.settings import ModelSettings
 
 _VOLUME = "/mnt/genai-serving"
@@ -54,7 +54,7 @@ def make_deployable(function: Any, **options: Any) -> None:
     ] + commands
     function._genai_commands = commands
 
-    function.set_envs(as_variables(deployment.limits))
+    set_limits(function, deployment.limits)
     # Every worker would hold its own copy of the models, and see only its own requests.
     function.with_http(
         workers=1,
@@ -67,6 +67,11 @@ def make_deployable(function: Any, **options: Any) -> None:
     function.with_limits(mem=deployment.memory, cpu=deployment.cpu, gpus=1 if deployment.gpu else None)
     spec.min_replicas, spec.max_replicas = deployment.min_replicas, deployment.max_replicas
     spec.readiness_timeout = deployment.readiness_seconds
+
+
+def set_limits(function: Any, limits: Limits) -> None:
+    for name, value in limits.model_dump(exclude_unset=True).items():
+        function.set_env(variable(name), str(value))
 
 
 def _hub_models(graph: Any) -> list[ModelSettings]:

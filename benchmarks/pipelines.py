@@ -1,7 +1,7 @@
-"""Classification and embeddings, each beside the usual way of running the same model.
+"""Models on torch, each beside the usual way of running the same model.
 
-python -m benchmarks.encoders classification
-python -m benchmarks.encoders embeddings    # needs sentence-transformers
+python -m benchmarks.pipelines generation|classification
+python -m benchmarks.pipelines embeddings    # needs sentence-transformers
 """
 
 import argparse
@@ -16,9 +16,10 @@ from pathlib import Path
 
 import aiohttp
 import numpy as np
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, pipeline
 
-from benchmarks.workloads import Prose
+from benchmarks.compare import measure, template_length
+from benchmarks.workloads import SMOL, WORKLOADS, Prose, request_bodies
 from tests.support.command import serving
 from tests.support.project import SENTIMENT, copy_project
 
@@ -93,19 +94,32 @@ def embeddings(prose, lengths, rounds):
             yield len(texts) / ours, len(texts) / theirs
 
 
+def generation(prose, lengths, rounds):
+    """Output tokens a second on the chat workload. The pipeline takes a quarter of the requests, in turn."""
+    pipe, chat = pipeline("text-generation", SMOL, dtype="float32"), WORKLOADS["chat"]
+    options = {"max_new_tokens": chat.tokens_out, "min_new_tokens": chat.tokens_out, "temperature": 0.8}
+    with serving(SMOL, "--task", "text-generation") as (url, _):
+        for _ in range(rounds):
+            bodies = request_bodies(chat, prose, template_length(pipe.tokenizer))
+            ours, started = asyncio.run(measure(url, chat, bodies)), time.perf_counter()
+            answers = [pipe(first["messages"], do_sample=True, **options) for first, _ in bodies[::2]]
+            yield ours, len(answers) * chat.tokens_out / (time.perf_counter() - started)
+
+
+WORKS = {work.__name__: work for work in (generation, classification, embeddings)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("workload", choices=["classification", "embeddings"])
-    parser.add_argument(
-        "--rounds", type=int, default=5, help="the median is shown, after one round to warm up"
-    )
+    parser.add_argument("workload", choices=WORKS)
+    parser.add_argument("--rounds", type=int, default=5, help="the median is shown")
     arguments = parser.parse_args()
 
     prose = Prose(
         AutoTokenizer.from_pretrained("openai-community/gpt2").backend_tokenizer, random.randrange(10**6)
     )
-    workload = classification if arguments.workload == "classification" else embeddings
-    _, *rounds = workload(prose, random.Random(), arguments.rounds + 1)
+    workload = WORKS[arguments.workload]
+    rounds = list(workload(prose, random.Random(), arguments.rounds))
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     print(f"{workload.__doc__}\nours {ours:.1f}, theirs {theirs:.1f}, ratio {ours / theirs:.2f}")
 
