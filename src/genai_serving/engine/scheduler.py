@@ -107,7 +107,7 @@ class Scheduler:
         if capacity.rotary_switch and length <= capacity.rotary_switch:
             most = min(most, capacity.rotary_switch - length)
         # Alone, a guess rides almost free on reading the weights. In a batch it costs nearer a real token.
-        return sequence.drafter.draft(most, least_chance=min(0.85, 0.15 * len(self.running) ** 0.6))
+        return sequence.drafter.draft(most, least_chance=min(0.7, 0.15 * len(self.running) ** 0.5))
 
     def _prefix_is_coming(self, sequence: Sequence) -> bool:
         """Whether a running sequence is about to compute a prefix that this one can copy."""
