@@ -19,11 +19,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Each process of `make test` keeps to its own cores, where its threads never wait on the other's."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        os.sched_setaffinity(
+            0, sorted(os.sched_getaffinity(0))[int(worker[2:]) % 2 :: 2] or os.sched_getaffinity(0)
+        )
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Two halves of about equal length for `make test`, each of which builds its own fixtures once."""
     for item in items:
-        exports = re.match(r"tests/(backends|engine|prepare|runners|test_cli)", item.nodeid)
+        exports = re.match(r"tests/(backends|engine|prepare|runners|text|test_cli|test_policy)", item.nodeid)
         item.add_marker(pytest.mark.xdist_group("exports" if exports else "servers"))
 
 

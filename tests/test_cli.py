@@ -1,4 +1,5 @@
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -70,3 +71,14 @@ def test_a_failure_is_one_clear_line(arguments, cause):
 def test_a_taken_port_is_reported_before_any_model_loads():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in run("serve", "./any", "--port", taken.getsockname()[1]).stderr
+
+
+def test_the_request_that_a_start_prints_can_be_pasted(smol):
+    with serving(smol, "--api-key", "sk-pasted") as (_, server):
+        command = server.log().partition("Try it: ")[2]
+        assert "Paris" in subprocess.getoutput(f"API_KEY=sk-pasted; {command}")
+
+
+def test_help_needs_none_of_the_slow_libraries(tmp_path):
+    slow = without(tmp_path, "torch", "mlrun", "transformers", "onnxruntime", "numpy", "openai")
+    assert "--max-queue" in run("serve", "--help", **slow).stdout

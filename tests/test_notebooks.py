@@ -1,3 +1,5 @@
+import shutil
+
 import nbclient
 import nbformat
 import pytest
@@ -7,6 +9,7 @@ from tests.support.project import ROOT, copy_project
 EXPECTED = {
     "onnx": ["Paris", "Rome"],
     "pipelines": ["NEGATIVE", "Wie alt"],
+    "questions": ["llguidance"],
     "remote": ["Paris", "total_tokens"],
 }
 
@@ -21,6 +24,9 @@ def test_a_notebook_runs(file, tmp_path, monkeypatch, server, smol_repo):
         .replace("gpt-4o-mini", "onnx")
     )
     (folder := copy_project(tmp_path) / "notebooks").mkdir()
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
     notebook = nbclient.execute(nbformat.reads(text, 4), cwd=str(folder))
-    results = [each.data for cell in notebook.cells for each in cell.get("outputs", []) if "data" in each]
-    assert all(word in str(results) for word in EXPECTED[file.stem])
+    results = [
+        str(each.get("data") or each.text) for cell in notebook.cells for each in cell.get("outputs", [])
+    ]
+    assert all(word in "".join(results) for word in EXPECTED[file.stem])

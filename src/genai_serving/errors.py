@@ -85,6 +85,11 @@ class NotReadyError(ServingError):
     status = 503
 
 
+class EngineStoppedError(NotReadyError):
+    def __init__(self) -> None:
+        super().__init__("a model's engine has stopped: restart the server")
+
+
 class UpstreamError(ServingError):
     """A remote model's failure, under its own status."""
 

@@ -4,8 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
-from genai_serving.generation import Sampling
-
 
 class Body(BaseModel):
     """Refuses unknown fields by name, and takes null for unset."""
@@ -66,18 +64,3 @@ TextsOrTokens = Annotated[
     Field(min_length=1),
     BeforeValidator(_as_batch, json_schema_input_type=str | list[str] | list[int] | list[list[int]]),
 ]
-
-
-class SamplingFields(Body):
-    """Those that every form of request has. Any other field named as in `Sampling` is passed on too."""
-
-    temperature: Temperature = 1.0
-    top_k: TopK = 0
-    top_p: TopP = 1.0
-    repetition_penalty: RepetitionPenalty = 1.0
-
-    def sampling(self, *, greedy: bool = False, **more: Any) -> Sampling:
-        given = self.model_dump(include=set(Sampling.__dataclass_fields__)) | more
-        if greedy:
-            given["temperature"] = 0
-        return Sampling(**given)

@@ -1,37 +1,15 @@
 """What protocols ask of a language model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from genai_serving.sampling import Sampling, greedy
 
 DEFAULT_MAX_TOKENS = 2048
 
 Json = dict[str, Any]
 # In the shape that chat templates read: `role`, `content`, and perhaps `name`, `tool_calls` and so on.
 Message = Json
-
-
-@dataclass(frozen=True)
-class Sampling:
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    frequency_penalty: float = 0.0
-    presence_penalty: float = 0.0
-    no_repeat_ngram_size: int = 0
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    seed: int | None = None
-
-    @property
-    def greedy(self) -> bool:
-        # Dividing by a smaller temperature overflows, and would choose the same token anyway.
-        return self.temperature < 1e-5
-
-    @property
-    def repeatable(self) -> bool:
-        return self.greedy or self.seed is not None
 
 
 @dataclass(frozen=True)
@@ -81,7 +59,7 @@ class Request:
     """`max_tokens` and `min_tokens` count the answer; `max_length` and `min_length` count the prompt too."""
 
     prompt: Prompt
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: Sampling = field(default_factory=greedy)
     n: int = 1
     max_tokens: int | None = None
     min_tokens: int = 0

@@ -44,7 +44,7 @@ class Manifest(BaseModel):
     runner: Literal["batched", "genai"]
     runner_reason: str
     file_sizes: dict[str, int] = {}
-    # CRC-32s. A folder from before 0.3 has none.
+    # CRC-32s. They are optional.
     checksums: dict[str, int] = {}
 
     def write(self, folder: Path) -> None:

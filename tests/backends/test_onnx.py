@@ -5,8 +5,10 @@ import torch
 import transformers
 
 from genai_serving.backends.onnx import OnnxBackend
+from genai_serving.errors import InvalidRequestError
 from genai_serving.events import collect
-from genai_serving.generation import Chat, Request, Sampling
+from genai_serving.generation import Chat, Request
+from genai_serving.sampling import Sampling
 from genai_serving.settings import ModelSettings
 from tests.support.tiny import END_TOKENS
 
@@ -53,7 +55,14 @@ async def test_where_an_endless_answer_stops(published, context, options, total)
     backend = OnnxBackend(
         ModelSettings(model=str(published("phi3-4k", "int4")), device="cpu", max_context=context)
     )
-    request = asking("Hi", sampling=Sampling(1, seed=0), ignore_eos=True, **options)
+    request = asking("Hi", sampling=Sampling(temperature=1, seed=0), ignore_eos=True, **options)
     done = await collect(backend.generate(request))
     assert done.choices[0].finish_reason == "length"
     assert done.usage.completion_tokens == (total - done.usage.prompt_tokens if total else 2048)
+
+
+async def test_a_grammar_that_compiles_too_slowly_is_refused_by_name(smol):
+    backend = OnnxBackend(ModelSettings(model=str(smol), max_compile_seconds=1e-4))
+    schema = {"properties": {f"field_{number}": {"type": "integer"} for number in range(2000)}}
+    with pytest.raises(InvalidRequestError, match=r"max_compile_seconds is 0\.0001"):
+        await collect(backend.generate(asking("Hi", constraint=schema)))

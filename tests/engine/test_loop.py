@@ -9,7 +9,7 @@ import pytest
 
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.sequence import Job
-from genai_serving.generation import Sampling
+from genai_serving.sampling import Sampling
 from tests.support.logits import TOLERANCE, open_runner, random_tokens, reference_logits
 from tests.support.spy import record_steps, wait_until
 from tests.support.tiny import ROTARY_SWITCH
@@ -58,8 +58,11 @@ async def test_crossing_the_rotary_switch_beside_a_short_sequence(safetensors, k
     engine = Engine(open_runner(source, precision="fp32", runner=kind, max_context=4200))
     jobs = [Job(random_tokens(length), length + 6) for length in (ROTARY_SWITCH - 2, 30, ROTARY_SWITCH + 20)]
     for job, tokens in zip(jobs, await asyncio.gather(*(answer(engine, job) for job in jobs)), strict=True):
-        for count, token in enumerate(tokens):
-            logits = reference_logits(source, job.prompt + tokens[:count])[-1]
+        whole = job.prompt + tokens
+        # A sequence's length chooses the factors for all of its positions.
+        short, long = (reference_logits(source, row) for row in (whole[:ROTARY_SWITCH], whole))
+        for length, token in enumerate(tokens, len(job.prompt)):
+            logits = (long if length > ROTARY_SWITCH else short)[length - 1]
             assert logits[token] >= logits.max() - TOLERANCE
 
 
@@ -117,7 +120,7 @@ async def test_drafts_leave_the_sampled_distribution_as_it_was(safetensors):
     # The bias makes the pattern's own tokens likely, so that drafts are both taken and refused.
     bias = dict.fromkeys(prompt, 30.0)
     answers = [
-        await answer(engine, Job(prompt, 27, sampling=Sampling(1, logit_bias=bias, seed=seed)))
+        await answer(engine, Job(prompt, 27, sampling=Sampling(temperature=1, logit_bias=bias, seed=seed)))
         for seed in range(draws)
     ]
     assert sum(step[0].wanted > 1 for step in steps) > draws / 2
@@ -135,7 +138,7 @@ async def test_drafts_leave_the_sampled_distribution_as_it_was(safetensors):
 @pytest.mark.parametrize("temperature", [0, 0.7])
 async def test_drafts_save_steps_and_change_no_answer(smol, monkeypatch, temperature):
     runner = open_runner(smol, precision="fp32")
-    job = Job(random_tokens(12) * 4, 108, sampling=Sampling(temperature, seed=1))
+    job = Job(random_tokens(12) * 4, 108, sampling=Sampling(temperature=temperature, seed=1))
     steps = record_steps(runner)
     drafted = await answer(Engine(runner), job)
     assert len(steps) < 40

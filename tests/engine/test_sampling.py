@@ -4,7 +4,7 @@ import torch
 import transformers
 
 from genai_serving.engine.sampling import Sampler
-from genai_serving.generation import Sampling
+from genai_serving.sampling import Sampling
 
 LOGITS = np.random.default_rng(0).normal(0, 3, 700).astype(np.float32)
 HISTORY = [int(LOGITS.argmax()), int(LOGITS.argmax()), 3, 4]
@@ -13,12 +13,12 @@ HISTORY = [int(LOGITS.argmax()), int(LOGITS.argmax()), 3, 4]
 @pytest.mark.parametrize(
     "options",
     [
-        Sampling(1.0, seed=0),
-        Sampling(0.6, seed=1),
-        Sampling(1.3, top_k=5, seed=2),
-        Sampling(1.0, top_p=0.7, seed=3),
-        Sampling(2.0, top_k=20, top_p=0.6, repetition_penalty=1.5, seed=-4),
-        Sampling(1.5, min_p=0.1, no_repeat_ngram_size=1, seed=5),
+        Sampling(temperature=1.0, seed=0),
+        Sampling(temperature=0.6, seed=1),
+        Sampling(temperature=1.3, top_k=5, seed=2),
+        Sampling(temperature=1.0, top_p=0.7, seed=3),
+        Sampling(temperature=2.0, top_k=20, top_p=0.6, repetition_penalty=1.5, seed=-4),
+        Sampling(temperature=1.5, min_p=0.1, no_repeat_ngram_size=1, seed=5),
     ],
 )
 def test_the_distribution_is_that_of_transformers(options):
@@ -42,7 +42,13 @@ def test_the_distribution_is_that_of_transformers(options):
 
 
 @pytest.mark.parametrize(
-    "options", [Sampling(0), Sampling(1e-30), Sampling(1, top_k=1), Sampling(1, top_p=0)]
+    "options",
+    [
+        Sampling(temperature=0),
+        Sampling(temperature=1e-30),
+        Sampling(temperature=1, top_k=1),
+        Sampling(temperature=1, top_p=0),
+    ],
 )
 def test_the_limits_of_sampling_are_greedy(options):
     assert Sampler(options).choose(LOGITS.copy(), []) == LOGITS.argmax()
@@ -51,9 +57,9 @@ def test_the_limits_of_sampling_are_greedy(options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        (Sampling(frequency_penalty=0.4), [0, 0, 0, 1, 0, 1]),
-        (Sampling(presence_penalty=1.5), [0, 1, 0, 0, 0, 0]),
-        (Sampling(no_repeat_ngram_size=2), [0, 0, 1, 0, 2, 0]),
+        (Sampling(temperature=0, frequency_penalty=0.4), [0, 0, 0, 1, 0, 1]),
+        (Sampling(temperature=0, presence_penalty=1.5), [0, 1, 0, 0, 0, 0]),
+        (Sampling(temperature=0, no_repeat_ngram_size=2), [0, 0, 1, 0, 2, 0]),
     ],
 )
 def test_penalties_follow_the_answer(options, expected):

@@ -84,7 +84,7 @@ def test_replies_agree_with_the_plain_servers(send, expected):
 
 
 def test_a_ray_actor_serves_the_openai_client_with_token_ids(ray):
-    with openai.OpenAI(base_url=f"{ray.actor}/v1", api_key="unused") as client:
+    with openai.OpenAI(base_url=f"{ray.actor}/v1", api_key="ray-key") as client:
         reply = client.chat.completions.create(model="policy", messages=CHAT["messages"], max_tokens=5)
     assert len(reply.prompt_token_ids) == reply.usage.prompt_tokens
     assert len(reply.choices[0].token_ids) == reply.usage.completion_tokens

@@ -77,5 +77,5 @@ def test_a_failure_after_a_stream_has_begun(server, monkeypatch):
         ]
 
     _, notice, _, failure = asyncio.run(run())
-    assert notice.startswith('data: {"error":{"message":"the engine failed"')
+    assert notice.startswith('data: {"error":{"message":"the model failed to run"')
     assert json.loads(failure["error"])["code"] == 500

@@ -23,8 +23,8 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SPEECH = Path(__file__).with_name("speech.ogg")
 
 
-def served(model, task):
-    backend = load_backend(ModelSettings(model=model, task=task))
+def served(model, task, **settings):
+    backend = load_backend(ModelSettings(model=model, task=task, **settings))
 
     async def infer(*inputs, **body):
         return await predict(Service().add("m", backend), {"inputs": list(inputs)} | body)
@@ -150,7 +150,7 @@ async def test_translation_and_summarisation():
 
 async def test_image_classification(tmp_path):
     infer, image = (
-        served("google/vit-base-patch16-224", "image-classification"),
+        served("google/vit-base-patch16-224", "image-classification", max_image_pixels=6000),
         Image.new("RGB", (90, 60), "white"),
     )
     ImageDraw.Draw(image).ellipse((20, 5, 70, 55), "orange")
@@ -161,12 +161,14 @@ async def test_image_classification(tmp_path):
         data, f"data:image/png;base64,{data}", base64.encodebytes(file.read_bytes()).decode()
     ):
         assert [each["label"] for each in output["results"]] == expected
+    image.resize((90, 90)).save(larger := io.BytesIO(), "PNG")
+    assert "max_image_pixels is 6000" in await refusal(infer, encoded(larger.getvalue()))
     for place in (str(file), file.as_uri(), "http://127.0.0.1:1/ball.png"):
         assert "paths and URLs are not opened" in await refusal(infer, place)
 
 
 async def test_speech_recognition():
-    infer = served("openai/whisper-tiny", "automatic-speech-recognition")
+    infer = served("openai/whisper-tiny", "automatic-speech-recognition", max_audio_seconds=60)
     samples, rate = soundfile.read(SPEECH)
     late = np.concatenate([samples, np.zeros(30 * rate), samples])
     soundfile.write(stereo := io.BytesIO(), np.stack([late, late], axis=1), rate, format="WAV")
@@ -176,6 +178,8 @@ async def test_speech_recognition():
         parameters={"generate_kwargs": {"num_beams": 1, "language": "en"}},
     )
     assert (short["text"].count("today"), long["text"].count("today")) == (1, 2)
+    soundfile.write(longer := io.BytesIO(), np.zeros(61 * 8000), 8000, format="FLAC")
+    assert "max_audio_seconds is 60" in await refusal(infer, encoded(longer.getvalue()))
     assert "paths and URLs are not opened" in await refusal(infer, str(SPEECH))
 
 

@@ -1,4 +1,4 @@
-"""A Ray cluster on loopback, with Serve replicas and an actor that embeds a server."""
+"""A Ray cluster on loopback, that runs the manual's actor and its Serve application."""
 
 import json
 import os
@@ -11,26 +11,21 @@ from types import SimpleNamespace
 
 import psutil
 
+from tests.support.manual import examples_of
+
 _SCRIPT = """
-import json, sys
+import json, os, sys
+os.sched_setaffinity(0, range(os.cpu_count()))  # a test's process may have been given just one core
 import ray
 from ray import serve
-from genai_serving.ray import application
-from genai_serving.server import Server
 
-model, port = sys.argv[1], int(sys.argv[2])
+model, port, actor_example, serve_example = sys.argv[1:]
 ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=2**27)
-
-@ray.remote(num_cpus=0)
-class Policy:
-    async def start(self):
-        self.server = Server(model, name="policy", return_token_ids=True, tool_call_parser="hermes")
-        return self.server.start()
-
+exec(actor_example.replace("num_cpus=4", "num_cpus=0").replace("threads=4", "threads=1"))
 policy = Policy.remote()
-actor = policy.start.remote()
-serve.start(http_options={"host": "127.0.0.1", "port": port})
-serve.run(application(model, name="smol", replicas=2, cpus=1))
+actor = policy.start.remote(model, "ray-key")
+serve.start(http_options={"host": "127.0.0.1", "port": int(port)})
+exec(serve_example.replace("HuggingFaceTB/SmolLM2-360M-Instruct", model).replace("cpus=4", "cpus=1"))
 print(json.dumps({"actor": ray.get(actor), "serve": f"http://127.0.0.1:{port}"}), flush=True)
 sys.stdin.read()
 """
@@ -48,7 +43,8 @@ def ray_cluster(model, home: Path):
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-c", _SCRIPT, str(model), str(port)]
+    examples = [code for _, code in examples_of("docs/python.md") if "ray" in code]
+    command = [sys.executable, "-c", _SCRIPT, str(model), str(port), *examples]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=home, env=os.environ | environment, **pipes) as driver:
 

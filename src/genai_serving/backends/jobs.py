@@ -36,7 +36,7 @@ class Jobs:
             replace(
                 job,
                 # Far apart, so that the second choice of one seed is not the first of the next.
-                sampling=replace(request.sampling, seed=None if seed is None else seed + (index << 40)),
+                sampling=request.sampling.sampling(seed=None if seed is None else seed + (index << 40)),
                 prompt_logprobs=None if index else request.prompt_logprobs,
             )
             for index in range(request.n)

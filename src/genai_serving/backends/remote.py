@@ -11,7 +11,7 @@ import openai
 from genai_serving.backends.base import Backend
 from genai_serving.errors import NO_RETRY, InvalidRequestError, UpstreamError
 from genai_serving.events import Delta, Event, Started, Text, Usage
-from genai_serving.generation import Chat, Json, Request, Sampling
+from genai_serving.generation import Chat, Json, Request
 from genai_serving.settings import REMOTE_SCHEME, ModelSettings
 
 Secrets = Callable[[str], str | None]
@@ -96,8 +96,7 @@ def _options(request: Request) -> Json:
     """Only what differs from the defaults, since OpenAI itself knows few of these."""
     if request.max_length or request.min_length:
         raise InvalidRequestError("max_length and min_length: not supported for a remote model")
-    unset = vars(Sampling(temperature=1))
-    sampling = {name: value for name, value in vars(request.sampling).items() if value != unset[name]}
+    sampling = request.sampling.model_dump(exclude_defaults=True)
     limits = {
         "max_completion_tokens": request.max_tokens,
         "min_tokens": request.min_tokens,

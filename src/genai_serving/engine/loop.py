@@ -10,12 +10,9 @@ from dataclasses import dataclass, field
 
 from genai_serving.engine.scheduler import Scheduler, Work
 from genai_serving.engine.sequence import Job, Progress, Sequence
-from genai_serving.errors import NotReadyError, ServingError, UnsupportedError
+from genai_serving.errors import EngineStoppedError, ServingError, UnsupportedError
 from genai_serving.progress import log_failure
 from genai_serving.runners.base import Logits, Runner
-
-_STOPPED = "the model's engine has stopped"
-
 
 Outcome = Progress | ServingError
 
@@ -45,7 +42,7 @@ class Engine:
         sequence, caller = Sequence(job), _Caller(asyncio.get_running_loop())
         with self._lock:
             if not self.is_alive:
-                raise NotReadyError(_STOPPED)
+                raise EngineStoppedError()
             if not self._working:
                 self._thread = threading.Thread(target=self._work, name="genai-engine")
                 self._thread.start()
@@ -79,7 +76,7 @@ class Engine:
             with self._lock:
                 self.is_alive = False
                 self._callers |= self._arrivals
-            self._deliver({sequence: NotReadyError(_STOPPED) for sequence in self._callers})
+            self._deliver({sequence: EngineStoppedError() for sequence in self._callers})
 
     def _take_arrivals(self) -> bool:
         for sequence in [sequence for sequence, caller in self._callers.items() if caller.left]:

@@ -10,8 +10,8 @@ from genai_serving.engine.grammar import Grammar
 from genai_serving.engine.sampling import Sampler
 from genai_serving.engine.scores import Score, scores
 from genai_serving.events import FinishReason
-from genai_serving.generation import Sampling
 from genai_serving.runners.base import Logits
+from genai_serving.sampling import Sampling, greedy
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Job:
     prompt: list[int]
     max_length: int
     min_length: int = 0
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: Sampling = field(default_factory=greedy)
     end_tokens: frozenset[int] = frozenset()
     logprobs: int | None = None
     prompt_logprobs: int | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from collections.abc import AsyncGenerator
 from pathlib import Path
@@ -39,11 +40,17 @@ def work(models: dict[str, ModelSettings], policy: Policy, max_concurrency: int)
         async for output in _in_groups(outputs(service, job.get("input"), job["id"])):
             yield output
 
+    def concurrency(_: int) -> int:
+        """The SDK asks before it takes jobs. A worker that can serve none ends, to be replaced."""
+        if not service.is_healthy:
+            signal.raise_signal(signal.SIGTERM)
+        return max_concurrency
+
     del sys.argv[1:]  # the SDK reads the command line too
     runpod.serverless.start(
         {
             "handler": handler,
-            "concurrency_modifier": lambda _: max_concurrency,
+            "concurrency_modifier": concurrency,
             "return_aggregate_stream": True,
         }
     )

@@ -24,7 +24,7 @@ _GROWTH = 128
 def runner_for(model: Any, resources: Resources) -> Runner:
     """The packed runner if its logits agree with the model's own, and otherwise the plain one."""
     architecture = _architecture(model)
-    context, budget = context_and_budget(architecture, model.device.type, resources)
+    context, budget = context_and_budget(model, architecture, model.device.type, resources)
     plain = PlainRunner(
         model, Capacity(1, context, context, context, architecture.rotary_switch, rewinds=False)
     )

@@ -10,28 +10,17 @@ from genai_serving import extras
 from genai_serving.errors import ModelError, last_line
 from genai_serving.settings import Device
 
+_BUILDER = "onnxruntime_genai.models.builder"
+_OPTIONS = ["--extra_options", "hf_token=false", "hf_remote=false", "windowed_kv_cache=false"]
+
 
 def convert(source: Path, out: Path, precision: str, device: Device) -> None:
     """In a process of its own, which keeps torch, its memory and its noise out of the server."""
     extras.require("torch", "converting safetensors")
+    paths = ["-i", str(source.absolute()), "-o", str(out.absolute()), "-c", "cache"]
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         builder = subprocess.run(
-            [
-                *(sys.executable, "-m", "onnxruntime_genai.models.builder"),
-                *(
-                    "-i",
-                    source.absolute(),
-                    "-o",
-                    out.absolute(),
-                    "-p",
-                    precision,
-                    "-e",
-                    device,
-                    "-c",
-                    "cache",
-                ),
-                *("--extra_options", "hf_token=false", "hf_remote=false", "windowed_kv_cache=false"),
-            ],
+            [sys.executable, "-m", _BUILDER, *paths, "-p", precision, "-e", device, *_OPTIONS],
             cwd=scratch,
             env=os.environ | {"HF_HUB_OFFLINE": "1"},
             stdin=subprocess.DEVNULL,

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -38,8 +39,13 @@ def preferred_device(settings: ModelSettings) -> Device:
         return settings.device
     obstacle = gpu.obstacle()
     if obstacle and gpu.free_memory():
-        log.warning("The GPU is not used, since %s. To use it, run: %s", obstacle, gpu.INSTALL)
+        _warn_once(obstacle)
     return "cpu" if obstacle else "cuda"
+
+
+@cache
+def _warn_once(obstacle: str) -> None:
+    log.warning("The GPU is not used, since %s. To use it, run: %s", obstacle, gpu.INSTALL)
 
 
 def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:

@@ -26,7 +26,7 @@ class BatchedRunner:
         self._inputs = {graph_input.name for graph_input in self._session.get_inputs()}
         self._bindings: dict[range, onnxruntime.IOBinding] = {}
 
-        context, budget = context_and_budget(model, device, resources)
+        context, budget = context_and_budget(self, model, device, resources)
         # Attention wants room for a whole padded chunk after every row.
         self._slot_shape = (model.kv_heads, context + _STEP_TOKENS, model.head_size)
         self._kv: KvMemory
@@ -91,6 +91,7 @@ def _passes(chunks: list[Chunk]) -> list[list[Chunk]]:
 
 
 def _session(graph: Path, device: Device, threads: int) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # our variable comes too late if the program imported it first
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions

@@ -1,6 +1,7 @@
 """How many tokens of KV cache a model may hold."""
 
 import logging
+from weakref import WeakKeyDictionary
 
 from genai_serving import gpu, machine
 from genai_serving.errors import ModelError
@@ -12,9 +13,13 @@ log = logging.getLogger(__name__)
 # Left free for activations, logits and requests in flight.
 WORKSPACE = machine.GB // 2
 _LEAST_TOKENS = 64
+# A cache takes its memory only when it is used, so the system does not show these bytes as taken.
+_promised: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 
 
-def context_and_budget(model: Architecture, device: Device, resources: Resources) -> tuple[int, int]:
+def context_and_budget(
+    owner: object, model: Architecture, device: Device, resources: Resources
+) -> tuple[int, int]:
     """The longest sequence, and the tokens that all sequences share. Call it with the weights loaded."""
     context = resources.max_context or model.context
     if context > model.context:
@@ -27,7 +32,8 @@ def context_and_budget(model: Architecture, device: Device, resources: Resources
     else:
         # Half leaves room for other models and programs; one whole context comes first.
         free = machine.free_memory() - WORKSPACE
-        budget = min(free, max(free / 2, context * model.kv_bytes_per_token))
+        budget = min(free, max((free - sum(_promised.values())) / 2, context * model.kv_bytes_per_token))
+    _promised[owner] = budget if device == "cpu" else 0
 
     tokens = int(budget // model.kv_bytes_per_token)
     if tokens < min(context, _LEAST_TOKENS):

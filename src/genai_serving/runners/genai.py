@@ -31,7 +31,7 @@ class GenaiRunner:
         self._generator: Any = None
         self._tokens: list[int] = []
 
-        context, _ = context_and_budget(model, device, resources)
+        context, _ = context_and_budget(self, model, device, resources)
         # The graph picks its rotary factors by length, so a long prompt's first chunk must be long too.
         step_tokens = max(_STEP_TOKENS, (model.rotary_switch or 0) + 1)
         self.capacity = Capacity(1, context, context, step_tokens, model.rotary_switch, rewinds=False)

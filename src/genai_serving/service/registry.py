@@ -7,7 +7,7 @@ from typing import Self
 
 from genai_serving.backends.base import Backend
 from genai_serving.backends.loading import load_backend
-from genai_serving.errors import NotReadyError, UnknownModelError
+from genai_serving.errors import EngineStoppedError, UnknownModelError
 from genai_serving.policy import Policy
 from genai_serving.service.metrics import Metrics
 from genai_serving.service.model import Model
@@ -43,9 +43,13 @@ class Service:
         problem = "name a model" if name is None else f"there is no model {name!r}"
         raise UnknownModelError(f"{problem}; served here: {', '.join(self.models)}")
 
+    @property
+    def is_healthy(self) -> bool:
+        return all(model.backend.is_alive() for model in self.models.values())
+
     def check_health(self) -> None:
-        if not all(model.backend.is_alive() for model in self.models.values()):
-            raise NotReadyError("a model's engine has stopped: restart the server")
+        if not self.is_healthy:
+            raise EngineStoppedError
 
     async def drain(self) -> None:
         """Refuse new requests, and wait for those in flight."""

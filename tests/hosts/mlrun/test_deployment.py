@@ -44,13 +44,22 @@ import asyncio, json, sys, nuclio_sdk, main
 
 async def start():
     trigger = nuclio_sdk.TriggerInfo("http", "http")
-    context = nuclio_sdk.Context(logger=nuclio_sdk.Logger(level=40), worker_id=0, trigger=trigger)
+    context = nuclio_sdk.Context(nuclio_sdk.Logger(level=40), nuclio_sdk.Platform("local"), 0, trigger)
     main.init_context(context)
-    for path, body in json.loads(sys.argv[1]).items():
+
+    def call(path, body):
         event = nuclio_sdk.Event(json.dumps(body).encode(), "", trigger, method="POST", path=path, _id="1")
-        output = await main.handler(context, event)
+        return main.handler(context, event)
+
+    for path, body in json.loads(sys.argv[1]).items():
+        output = await call(path, body)
+        if path.startswith("/v1"):  # the last, whose stream is still open
+            ending = asyncio.ensure_future(context.platform._on_signal("termination"))
+            await asyncio.sleep(0.2)
+            print("ENDING", ending.done(), (await call(path, body)).status_code)
         async for part in nuclio_sdk.Response.from_entrypoint_output_async(json.dumps, output):
             print("REPLY", path, part)
+    await ending
 
 asyncio.run(start())
 """
@@ -131,6 +140,7 @@ def test_the_built_image_starts_with_no_hub_and_answers(api, image, server):
     assert len(replies) > 5, started.stderr
     for reply, word in zip(replies, ["Paris", "POSITIVE", "Rome", "text/event-stream"], strict=False):
         assert word in reply
+    assert ("ENDING False 503" in started.stdout, started.returncode) == (True, 0)
     assert "Converting" not in started.stderr
 
 

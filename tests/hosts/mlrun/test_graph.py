@@ -58,6 +58,16 @@ def test_concurrent_requests_reach_the_engine_together(load_project, models, ser
     assert max(map(len, steps)) == 8
 
 
+def test_a_secret_is_the_key_and_the_projects_limits_reach_the_function(load_project, smol):
+    fn = load_project(models={"local": str(smol)}, limits={"max_n": 2}).get_function("genai-serving")
+    mock = fn.with_secrets("inline", {"GENAI_SERVING_API_KEY": "sk-secret"}).to_mock_server()
+    assert mock.test("/v2/models/local/infer", {"inputs": ["Hi"]}, silent=True).status_code == 401
+    reply = mock.test(
+        "/v1/chat/completions", CHAT | {"n": 3}, headers={"X-API-Key": "sk-secret"}, silent=True
+    )
+    assert "max_n is 2" in reply.body
+
+
 def test_tracking_records_every_call_with_its_tokens(load_project, models):
     fn = load_project(models=models).get_function("genai-serving")
     fn.set_tracking("dummy://")

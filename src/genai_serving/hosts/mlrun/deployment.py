@@ -11,7 +11,9 @@ from genai_serving.errors import ModelError, validated
 from genai_serving.hosts.mlrun import gateway, image
 from genai_serving.hosts.mlrun.arguments import SETTINGS_BY_CLASS
 from genai_serving.hosts.mlrun.graph import steps_of
-from genai_serving.policy import Limits, variable
+from genai_serving.hosts.mlrun.inventory import LIMITS
+from genai_serving.hosts.mlrun.logs import hide_false_warning
+from genai_serving.policy import Limits
 from genai_serving.settings import ModelSettings
 
 _VOLUME = "/mnt/genai-serving"
@@ -55,6 +57,7 @@ def make_deployable(function: Any, **options: Any) -> None:
     function._genai_commands = commands
 
     set_limits(function, deployment.limits)
+    hide_false_warning()
     # Every worker would hold its own copy of the models, and see only its own requests.
     function.with_http(
         workers=1,
@@ -70,8 +73,9 @@ def make_deployable(function: Any, **options: Any) -> None:
 
 
 def set_limits(function: Any, limits: Limits) -> None:
-    for name, value in limits.model_dump(exclude_unset=True).items():
-        function.set_env(variable(name), str(value))
+    """As a parameter, since a mock server does not get its function's environment."""
+    parameters = function.spec.parameters
+    parameters[LIMITS] = parameters.get(LIMITS, {}) | limits.model_dump(exclude_unset=True)
 
 
 def _hub_models(graph: Any) -> list[ModelSettings]:

@@ -2,30 +2,30 @@
 
 import asyncio
 import inspect
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import mlrun
-from mlrun.serving import RouterStep
 from mlrun.serving.utils import event_path_key
 
 from genai_serving.errors import InvalidRequestError, NotReadyError, ServingError
 from genai_serving.hosts import blocking
-from genai_serving.hosts.mlrun.graph import end_graph, steps_of
 from genai_serving.hosts.mlrun.inventory import Inventory
 from genai_serving.hosts.mlrun.logs import hide_failure_details
 from genai_serving.hosts.mlrun.remote_model import CHAT, RemoteModel
 from genai_serving.hosts.mlrun.responses import error_response, response, with_header, with_json_errors
+from genai_serving.hosts.mlrun.router import guard_routers
+from genai_serving.hosts.mlrun.termination import drain_on_termination
 from genai_serving.progress import log_failure, show_log
 from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_within
 from genai_serving.protocols.exchange import REQUEST_ID, Exchange
 from genai_serving.protocols.wire import Answer, Call, Stream
 from genai_serving.service import Service
+
+# Triggers that the function's owner has subscribed it to. Their events carry no key.
+_WITHOUT_CALLER = ("cron", "kafka", "kafka-cluster", "rabbit-mq", "rabbitMq", "v3io-stream", "v3ioStream")
 
 
 def install(server: Any) -> None:
@@ -38,28 +38,25 @@ def install(server: Any) -> None:
 class Gateway:
     def __init__(self, server: Any) -> None:
         self._server, self._run_graph = server, server.run
-        self._drains = False
 
     @cached_property
     def inventory(self) -> Inventory:
         """Taken at the first request, when the graph's steps exist."""
-        for step in steps_of(self._server.graph):
-            if isinstance(step, RouterStep) and hasattr(step._object, "parse_event"):
-                self._guard(step._object)
-        if not self._server.context.is_mock:
-            hide_failure_details(self._server.context)
+        guard_routers(self._server)
         return Inventory(self._server)
 
     def __call__(self, event: Any, context: Any = None, get_body: bool = False, **options: Any) -> Any:
         context, inventory = context or self._server.context, self.inventory
         run_graph = partial(self._run_graph, event, context, get_body, **options)
-        if getattr(event.trigger, "kind", "") not in ("", "http"):  # a stream's events have no caller
+        if not self._server.context.is_mock:  # each of Nuclio's connections has a logger of its own
+            hide_failure_details(context, self._server.context)
+        if getattr(event.trigger, "kind", None) in _WITHOUT_CALLER:
             return run_graph()
         try:
             service = inventory.service()
         except NotReadyError as error:
             return error_response(context, error)
-        self._drain_on_termination(context, service)
+        drain_on_termination(context, self._server, service)
         call = _call(event)
         if self._is_for_core(call):
             return self._answer(context, service, call)
@@ -109,28 +106,9 @@ class Gateway:
         about_other_class = name and self._knows(name) and not inventory.is_ours(name)
         return not (about_other_class and call.path.startswith("/v2"))
 
-    def _drain_on_termination(self, context: Any, service: Service) -> None:
-        """MLRun sets its own callback after the graph's initializer has run, so this waits for a request."""
-        platform = getattr(context, "platform", None)
-        if self._drains or not hasattr(platform, "set_termination_callback"):
-            return
-        self._drains = True
-
-        async def terminate() -> None:
-            await service.drain()
-            await end_graph(self._server)
-
-        platform.set_termination_callback(terminate)  # type: ignore[union-attr]
-
     def _knows(self, name: str) -> bool:
         """MLRun's paths can go on after the name, with a version or an operation of the model's own."""
         return name.partition("/")[0] in {known.partition(":")[0] for known in self.inventory.models}
-
-    def _guard(self, router: Any) -> None:
-        router.parse_event = partial(_refusing_data_url, router.parse_event)
-        # Until this is settled, the router asks the MLRun API about model monitoring on the request path.
-        if not self._server.context.is_mock and not (self._server.track_models and mlrun.mlconf.dbpath):
-            router._background_task_current_state = "failed"
 
 
 async def _as_response(context: Any, answer: Answer) -> Any:
@@ -159,14 +137,3 @@ def _call(event: Any) -> Call:
 
 def _model_in(call: Call) -> str:
     return match["name"] if call.method == "POST" and (match := routes.INFER.match(call.path)) else ""
-
-
-def _refusing_data_url(parse_event: Callable[[Any], Any], event: Any) -> Any:
-    """With `data_url`, a request would make the router read any file or URL."""
-    body = event.body
-    # The router decodes the body once more, whatever its content type, so look at what it will see.
-    with suppress(ValueError, TypeError):
-        body = json.loads(body)
-    if isinstance(body, dict) and "data_url" in body:
-        raise InvalidRequestError("data_url: not supported")
-    return parse_event(event)

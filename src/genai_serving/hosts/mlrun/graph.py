@@ -1,7 +1,6 @@
 """One flow for every kind of model, with a router beside a `ModelRunnerStep`."""
 
 import asyncio
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,11 +33,6 @@ def steps_of(step: Any) -> Iterator[Any]:
     yield step
     for child in step.get_children():
         yield from steps_of(child)
-
-
-async def end_graph(server: Any) -> None:
-    if server.graph.supports_termination() and inspect.isawaitable(ending := server.wait_for_completion()):
-        await ending
 
 
 def awaits_replies(model_step: Any) -> bool:

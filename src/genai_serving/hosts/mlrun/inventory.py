@@ -1,5 +1,6 @@
 """The models in a running graph, as the core's service."""
 
+import os
 from typing import Any
 
 import mlrun
@@ -15,6 +16,9 @@ from genai_serving.policy import Policy
 from genai_serving.service import Record, Service
 from genai_serving.settings import ModelSettings
 
+# The function's parameter that holds them.
+LIMITS = "genai_serving_limits"
+
 
 class Inventory:
     def __init__(self, server: Any) -> None:
@@ -23,9 +27,7 @@ class Inventory:
         self.in_runner: set[str] = set()
         self._loggers: dict[str, Any] = {}
         self._context = server.context
-        self._service = Service(
-            Policy.take_from({}, lambda name: mlrun.get_secret_or_env(name, server._secrets))
-        )
+        self._service = Service(_policy(server))
         for step in steps_of(server.graph):
             if isinstance(step, RouterStep):
                 self.models |= {name: route._object for name, route in step.routes.items()}
@@ -74,3 +76,11 @@ class Inventory:
             self.models[record.model], "_model_logger", None
         ):
             tracking.push(logger, record)
+
+
+def _policy(server: Any) -> Policy:
+    def lookup(name: str) -> str | None:
+        # MLRun takes an empty value for none, which would leave the function open.
+        return mlrun.get_secret_or_env(name, server._secrets) or os.environ.get(name)
+
+    return Policy.take_from(dict((server.parameters or {}).get(LIMITS, {})), lookup)

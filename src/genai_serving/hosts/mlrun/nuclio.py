@@ -18,8 +18,8 @@ from starlette.responses import Response, StreamingResponse
 from genai_serving.errors import ModelError
 from genai_serving.generation import Json
 from genai_serving.hosts.mlrun.deployment import VOLUME_ENVIRONMENT
-from genai_serving.hosts.mlrun.graph import end_graph
 from genai_serving.hosts.mlrun.project import FUNCTION
+from genai_serving.hosts.mlrun.termination import end_graph
 from genai_serving.protocols.wire import Call
 from genai_serving.service import Service
 

@@ -7,16 +7,14 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 
 from genai_serving.fields import (
     Body,
-    SamplingFields,
     Stops,
     Text,
-    TopP,
     only,
 )
 from genai_serving.generation import Json, Pattern, Prompt, Request
+from genai_serving.sampling import Sampling
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
-_Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Schema = Annotated[Json, BeforeValidator(lambda text: json.loads(text) if isinstance(text, str) else text)]
 _ANY_OBJECT = {"type": "object"}
 
@@ -53,18 +51,13 @@ class StreamOptions(Body):
     include_obfuscation: Annotated[bool, only(False)] = False
 
 
-class SamplingOptions(SamplingFields):
+class SamplingOptions(Sampling):
     """Those that also have a meaning outside the OpenAI routes."""
 
     max_tokens: NonNegativeInt | None = None
     min_tokens: NonNegativeInt = 0
     stop: Stops = []
     ignore_eos: bool = False
-    min_p: TopP = 0.0
-    frequency_penalty: _Penalty = 0.0
-    presence_penalty: _Penalty = 0.0
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
-    seed: int | None = None
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:

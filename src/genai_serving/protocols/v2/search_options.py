@@ -5,17 +5,17 @@ from typing import Annotated, Self
 from pydantic import NonNegativeInt, PositiveInt
 
 from genai_serving.errors import InvalidRequestError
-from genai_serving.fields import SamplingFields, only
+from genai_serving.fields import only
 from genai_serving.generation import Chat, Message, Request
+from genai_serving.sampling import Sampling
 
-_IMPLY_SAMPLING = {"temperature", "top_k", "top_p"}
+_IMPLY_SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 
 
-class SearchOptions(SamplingFields):
+class SearchOptions(Sampling):
     max_length: PositiveInt | None = None
     min_length: NonNegativeInt = 0
     do_sample: bool = False
-    no_repeat_ngram_size: NonNegativeInt = 0
     random_seed: int = -1
 
     # The rest of a `search` section, so that one can be pasted from genai_config.json.
@@ -38,6 +38,6 @@ class SearchOptions(SamplingFields):
     def request(self, messages: list[Message]) -> Request:
         if self.max_length and self.min_length > self.max_length:
             raise InvalidRequestError(f"min_length {self.min_length} is above max_length {self.max_length}")
-        seed = None if self.random_seed == -1 else self.random_seed
+        seed = self.seed if self.random_seed == -1 else self.random_seed
         sampling = self.sampling(greedy=not self.do_sample, seed=seed)
         return Request(Chat(messages), sampling, max_length=self.max_length, min_length=self.min_length)

@@ -7,20 +7,19 @@ from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt
 from genai_serving.errors import validated
 from genai_serving.events import collect
 from genai_serving.fields import (
-    SamplingFields,
     Stops,
     Text,
     TopK,
-    TopP,
     only,
 )
 from genai_serving.generation import Chat, Json, PlainText, Request
 from genai_serving.protocols.openai.messages import Messages
 from genai_serving.results import as_output
+from genai_serving.sampling import Sampling
 from genai_serving.service import Model
 
 
-class Input(SamplingFields):
+class Input(Sampling):
     inputs: Text | Messages = Field(
         validation_alias=AliasChoices("text_inputs", "inputs", "prompt", "messages")
     )
@@ -32,9 +31,6 @@ class Input(SamplingFields):
     min_length: NonNegativeInt = 0
     do_sample: bool = False
     top_k: TopK = 50
-    min_p: TopP = 0.0
-    no_repeat_ngram_size: NonNegativeInt = 0
-    seed: int | None = None
     stop_sequence: Stops = Field([], validation_alias=AliasChoices("stop_sequence", "stop_strings"))
     num_beams: Annotated[int, only(1)] = 1
     # Nothing is padded here.
