@@ -31,7 +31,7 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """Two halves of about equal length for `make test`, each of which builds its own fixtures once."""
     for item in items:
-        exports = re.match(r"tests/(backends|engine|prepare|runners|text|test_cli|test_policy)", item.nodeid)
+        exports = re.match(r"tests/(backends|engine|prepare|runners|text|test_cli)", item.nodeid)
         item.add_marker(pytest.mark.xdist_group("exports" if exports else "servers"))
 
 

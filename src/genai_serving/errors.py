@@ -9,6 +9,8 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 # The OpenAI client would try a 5xx twice more.
 NO_RETRY = {"x-should-retry": "false"}
+# Listing more would take seconds.
+_MOST_FAULTS = 10_000
 
 
 class ServingError(Exception):
@@ -66,7 +68,7 @@ class TooLongError(InvalidRequestError):
 
 class FormatError(InvalidRequestError):
     def __init__(self, reason: str) -> None:
-        super().__init__(f"the output format cannot be enforced: {reason.splitlines()[0]}")
+        super().__init__(f"the output format cannot be enforced: {reason.splitlines()[0][:500]}")
 
 
 class UnsupportedError(ServingError):
@@ -107,6 +109,8 @@ def validated(schema: type[Schema], data: object, error: type[ServingError] = In
     try:
         return schema.model_validate(data)
     except ValidationError as invalid:
+        if invalid.error_count() > _MOST_FAULTS:
+            raise error(f"body: {invalid.error_count()} fields are invalid or not supported") from None
         raise error("; ".join(_describe(fault) for fault in invalid.errors()[:5])) from None
 
 

@@ -45,6 +45,7 @@ RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
 TokenCount = Annotated[int, Field(ge=1, lt=2**31)]
 Stops = Annotated[
     list[Text],
+    Field(fail_fast=True),
     BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     AfterValidator(lambda stops: list(filter(None, stops))),
 ]

@@ -7,7 +7,7 @@ import transformers
 from genai_serving.backends.onnx import OnnxBackend
 from genai_serving.errors import InvalidRequestError
 from genai_serving.events import collect
-from genai_serving.generation import Chat, Request
+from genai_serving.generation import Chat, Pattern, Request
 from genai_serving.sampling import Sampling
 from genai_serving.settings import ModelSettings
 from tests.support.tiny import END_TOKENS
@@ -61,8 +61,18 @@ async def test_where_an_endless_answer_stops(published, context, options, total)
     assert done.usage.completion_tokens == (total - done.usage.prompt_tokens if total else 2048)
 
 
-async def test_a_grammar_that_compiles_too_slowly_is_refused_by_name(smol):
-    backend = OnnxBackend(ModelSettings(model=str(smol), max_compile_seconds=1e-4))
-    schema = {"properties": {f"field_{number}": {"type": "integer"} for number in range(2000)}}
-    with pytest.raises(InvalidRequestError, match=r"max_compile_seconds is 0\.0001"):
+async def test_a_grammar_that_would_hold_or_crash_the_server_is_refused(smol):
+    backend = OnnxBackend(ModelSettings(model=str(smol), max_compile_seconds=3))
+    schema = Pattern("a?" * 20_000 + "b")
+    with pytest.raises(InvalidRequestError, match=r"max_compile_seconds is 3|too large"):
         await collect(backend.generate(asking("Hi", constraint=schema)))
+    chain = {f"d{number}": {"$ref": f"#/$defs/d{number + 1}"} for number in range(12_000)} | {"d12000": {}}
+    with pytest.raises(InvalidRequestError, match="nested too deeply"):
+        await collect(backend.generate(asking("Hi", constraint={"$defs": chain, "$ref": "#/$defs/d0"})))
+    large = {
+        "properties": {f"field_{number}": {"type": "integer"} for number in range(200)},
+        "type": "object",
+    }
+    assert (await collect(backend.generate(asking("Hi", constraint=large, max_tokens=3)))).text.startswith(
+        "{"
+    )

@@ -22,7 +22,7 @@ DATA = {"name": "你好 🦩", "parts": [1, {"a": None}]}
 )
 def test_json_may_take_any_usual_layout_but_not_endless_space(smol, text, allowed):
     tokenizer = load_tokenizer(smol)
-    matcher = Grammars(tokenizer, 0, frozenset([2])).matcher(
+    matcher = Grammars(tokenizer, 0, frozenset([2]), 10).matcher(
         {"type": "object"}, ReplyShape(tool_format("", None))
     )
     tokens = tokenizer.encode(text)

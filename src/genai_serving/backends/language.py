@@ -7,15 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
 
-from llguidance import LLMatcher
-
 from genai_serving.backends.base import Backend, Load
 from genai_serving.backends.jobs import Jobs, check_tokens
 from genai_serving.concurrency import merged
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.scores import Score
 from genai_serving.engine.sequence import Job, Progress
-from genai_serving.errors import FormatError, InvalidRequestError
+from genai_serving.errors import InvalidRequestError
 from genai_serving.events import Event, Logprob, Started, Usage
 from genai_serving.generation import Prompt, Request
 from genai_serving.runners.base import Runner
@@ -41,7 +39,7 @@ class LanguageModel(Backend):
         self._end_tokens = frozenset(end_tokens)
         added = chat.tokenizer.get_added_vocab()
         self._markers = frozenset(added[marker] for marker in MARKERS & added.keys())
-        self._grammars = Grammars(chat.tokenizer, vocab_size, self._end_tokens)
+        self._grammars = Grammars(chat.tokenizer, vocab_size, self._end_tokens, settings.max_compile_seconds)
         self._jobs = Jobs(runner.capacity.context, vocab_size, self._end_tokens)
         self.context, self.return_token_ids = runner.capacity.context, settings.return_token_ids
         self.engine = Engine(runner)
@@ -114,21 +112,10 @@ class LanguageModel(Backend):
         if request.constraint is not None or (
             use and (use.required or any(tool.strict for tool in use.tools))
         ):
-            grammar = await self._compile(request, shape)
+            grammar = await asyncio.to_thread(self._grammars.matcher, request.constraint, shape)
         if request.logprobs is not None:
             await asyncio.to_thread(lambda: self._grammars.vocabulary)
         return self._jobs.for_request(request, prompt.tokens, grammar)
-
-    async def _compile(self, request: Request, shape: ReplyShape) -> LLMatcher:
-        """The compiler cannot be interrupted, but gives up by itself after a bounded amount of work."""
-        seconds = self._settings.max_compile_seconds
-        await asyncio.to_thread(lambda: self._grammars.vocabulary)
-        try:
-            return await asyncio.wait_for(
-                asyncio.to_thread(self._grammars.matcher, request.constraint, shape), seconds
-            )
-        except TimeoutError:
-            raise FormatError(f"it takes too long to compile: max_compile_seconds is {seconds:g}") from None
 
     def _prompt_logprobs(self, prompt: Encoded, step: Progress) -> list[Logprob]:
         return list(map(self._logprob, [[Score(prompt.tokens[0], 0, 0)], *step.prompt_scores]))

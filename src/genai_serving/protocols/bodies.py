@@ -47,5 +47,9 @@ def read_within(body: Any, limits: Limits) -> Parsed:
     limits.check_size(characters)
     for name in ("inputs", "input", "prompt"):
         if isinstance(given := data.get(name), list):
-            limits.check("max_inputs", sum(isinstance(each, str | list) for each in given), "inputs")
+            limits.check(
+                "max_inputs",
+                sum(name == "inputs" or isinstance(each, str | list) for each in given),
+                "inputs",
+            )
     return Parsed(data, characters)

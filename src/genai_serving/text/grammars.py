@@ -13,6 +13,7 @@ from genai_serving.errors import FormatError
 from genai_serving.generation import Json, Pattern
 from genai_serving.text.formats import MARKERS, ToolFormat
 from genai_serving.text.replies import ReplyShape
+from genai_serving.text.trial import try_compiling
 
 _JSON_STYLE = {
     # A model that is denied its usual layout writes worse JSON, and one with no limit can write only spaces.
@@ -26,8 +27,11 @@ _MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
 
 
 class Grammars:
-    def __init__(self, tokenizer: TokenizersBackend, vocab_size: int, end_tokens: frozenset[int]) -> None:
+    def __init__(
+        self, tokenizer: TokenizersBackend, vocab_size: int, end_tokens: frozenset[int], max_seconds: float
+    ) -> None:
         self._tokenizer, self._vocab_size, self._end_tokens = tokenizer, vocab_size, end_tokens
+        self._max_seconds = max_seconds
         self._added = tokenizer.get_added_vocab()
         self._compiled = lru_cache(maxsize=32)(self._compile)
 
@@ -41,7 +45,9 @@ class Grammars:
         """Shared between requests: copy it before use."""
         rules: list[str] = []
         answers = [] if constraint is None else [_expression(constraint)]
+        given = list(answers)
         if use := shape.tool_use:
+            given += [_expression(tool.parameters) for tool in use.tools]
             calls = self._calls(shape, rules)
             if use.required:
                 answers = [calls]
@@ -53,7 +59,7 @@ class Grammars:
             start = (
                 f"{rest} {start}" if shape.thinking else f"({self._literal(thought.opener)} {rest})? {start}"
             )
-        return self._compiled("\n".join([f"start: {start}", *rules]))
+        return self._compiled("\n".join([f"start: {start}", *rules]), tuple(given))
 
     def _calls(self, shape: ReplyShape, rules: list[str]) -> str:
         form, use = shape.tool_format, shape.tool_use
@@ -91,7 +97,8 @@ class Grammars:
             if part
         )
 
-    def _compile(self, lark: str) -> LLMatcher:
+    def _compile(self, lark: str, given: tuple[str, ...]) -> LLMatcher:
+        try_compiling(given, self._max_seconds)
         grammar, limits = LLMatcher.grammar_from_lark(lark), LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(self.vocabulary, grammar, log_level=0, limits=limits)
         if matcher.is_error():

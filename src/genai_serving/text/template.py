@@ -70,7 +70,7 @@ class Template:
 
     def _shows_every_turn(self, turns: tuple[str, ...]) -> bool:
         text = self._probe([_turn(index, turn) for index, turn in enumerate(turns)])
-        return all(f"turn_{index}_" in text for index in range(len(turns)))
+        return set(re.findall(r"turn_(\d+)_", text)) >= set(map(str, range(len(turns))))
 
     def _probe(self, messages: list[Message], **options: Any) -> str:
         try:

@@ -12,7 +12,7 @@ from genai_serving.hosts.mlrun import gateway, image
 from genai_serving.hosts.mlrun.arguments import SETTINGS_BY_CLASS
 from genai_serving.hosts.mlrun.graph import steps_of
 from genai_serving.hosts.mlrun.inventory import LIMITS
-from genai_serving.hosts.mlrun.logs import hide_false_warning
+from genai_serving.hosts.mlrun.logs import hide_noise
 from genai_serving.policy import Limits
 from genai_serving.settings import ModelSettings
 
@@ -39,6 +39,7 @@ class Deployment(BaseModel):
 
 def make_deployable(function: Any, **options: Any) -> None:
     """Call it once the function has its models. The options are the fields of `Deployment`."""
+    hide_noise()
     deployment, spec = validated(Deployment, options, ModelError), function.spec
     spec.image = deployment.image or ("mlrun/mlrun-gpu" if deployment.gpu else spec.image or "mlrun/mlrun")
     spec.graph_initializer = spec.graph_initializer or f"{gateway.__name__}.install"
@@ -57,7 +58,6 @@ def make_deployable(function: Any, **options: Any) -> None:
     function._genai_commands = commands
 
     set_limits(function, deployment.limits)
-    hide_false_warning()
     # Every worker would hold its own copy of the models, and see only its own requests.
     function.with_http(
         workers=1,

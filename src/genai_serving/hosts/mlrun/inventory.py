@@ -39,7 +39,9 @@ class Inventory:
         if not self._service.models:
             observer = self._track if self._context.stream.enabled else None
             for name, backend in {name: self._backend(name) for name in self.models}.items():
-                self.models[name].served = self._service.add(name, backend, observer)
+                served, step = self._service.add(name, backend, observer), self.models[name]
+                if isinstance(step, RemoteModel) or hasattr(step, "load_backend"):
+                    step.served = served
         return self._service
 
     def is_ours(self, name: str | None) -> bool:

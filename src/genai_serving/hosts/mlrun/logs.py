@@ -9,6 +9,13 @@ from genai_serving.progress import log
 
 # When a step fails, MLRun and storey log the event's body and the exception's message.
 _SIGNS = ("Traceback (most recent call last)", "when processing an event")
+_NOISE = (
+    # `with_http` says this whether or not the default trigger is disabled.
+    "Adding HTTP trigger despite",
+    # With no API, MLRun says these at every use of it. Creating the project has shown them once.
+    "Could not detect path to API server",
+    "MLRUN_DBPATH is misconfigured",
+)
 
 
 def hide_failure_details(*contexts: Any) -> None:
@@ -16,13 +23,12 @@ def hide_failure_details(*contexts: Any) -> None:
         context.logger._logger.addFilter(_without_details)
 
 
-def hide_false_warning() -> None:
-    """`with_http` always warns that the default trigger is disabled."""
-    mlrun.utils.logger._logger.addFilter(_is_not_false_warning)
+def hide_noise() -> None:
+    mlrun.utils.logger._logger.addFilter(_is_news)
 
 
-def _is_not_false_warning(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith("Adding HTTP trigger despite")
+def _is_news(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_NOISE)
 
 
 def _without_details(record: logging.LogRecord) -> bool:

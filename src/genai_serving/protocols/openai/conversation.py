@@ -48,7 +48,7 @@ _ToolChoice = Annotated[AllowedTools, BeforeValidator(_as_allowed_tools, json_sc
 
 class Conversation(Body):
     messages: Messages
-    tools: list[FunctionTool] = []
+    tools: Annotated[list[FunctionTool], Field(fail_fast=True)] = []
     tool_choice: _ToolChoice = Field(default_factory=lambda: AllowedTools(mode="auto"))
     parallel_tool_calls: bool = True
     # The older names of the two above.

@@ -91,7 +91,7 @@ class ChatMessage(Body):
         }
 
 
-Messages = Annotated[list[ChatMessage], Field(min_length=1)]
+Messages = Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
 
 
 def as_messages(value: Any) -> Any:
