@@ -5,8 +5,10 @@ python -m benchmarks.steps [MODEL]
 
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +20,11 @@ import onnx_ir as ir
 import onnxruntime
 
 from benchmarks.compare import row
-from benchmarks.workloads import SMOL
+from benchmarks.workloads import SMOL, WORKLOADS
 from genai_serving import machine
 from genai_serving.prepare.graph import nodes_of
 from genai_serving.runners.base import Chunk
+from genai_serving.server import Server
 from tests.support.logits import open_runner, random_tokens
 
 PASSES = {
@@ -77,6 +80,48 @@ def bandwidth():
         return data.nbytes / seconds(lambda: list(pool.map(np.max, np.array_split(data, cores))), 15)
 
 
+def python_per_token(model):
+    """Seconds, on chat: the engine outside the runtime, and the CPU time of HTTP and tokenising."""
+    spent, chat = Counter(), WORKLOADS["chat"]
+
+    def timed(owner, name):
+        method = getattr(owner, name)
+
+        def call(*arguments):
+            started, result = time.perf_counter(), method(*arguments)
+            spent[name] += time.perf_counter() - started
+            return result
+
+        setattr(owner, name, call)
+
+    with Server(model) as server:
+        engine = server._service.model(None).backend.engine
+        for owner, name in (
+            (engine, "_step"),
+            (engine, "_deliver"),
+            (engine._runner._session, "run_with_iobinding"),
+        ):
+            timed(owner, name)
+        client = [
+            "-m",
+            "benchmarks.compare",
+            f"ours={server.start()}",
+            "--workloads",
+            "chat",
+            "--rounds",
+            "1",
+        ]
+        subprocess.run([sys.executable, *client], capture_output=True, check=True)
+        others = [
+            each
+            for each in threading.enumerate()
+            if each.name.startswith(("genai-server", "genai-tokenizer"))
+        ]
+        around = sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in others)
+    tokens = chat.clients * chat.requests * chat.tokens_out
+    return (spent["_step"] + spent["_deliver"] - spent["run_with_iobinding"]) / tokens, around / tokens
+
+
 def main():
     model = sys.argv[1] if sys.argv[1:] else SMOL
     runner = filled(model)
@@ -96,6 +141,9 @@ def main():
         lambda: runner.run(PASSES["1 row"]), 99
     )
     print(f"\nOne row reads {read / 1e9:.1f} GB/s, of {bandwidth() / 1e9:.1f} that the machine gives")
+    step = seconds(lambda: runner.run(PASSES["16 rows"]), 19)
+    engine, around = (16 * each / step for each in python_per_token(model))
+    print(f"Python adds {engine:.1%} to a 16-row pass in the engine, and {around:.1%} around it")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class Reader:
 
     def __init__(self, stack, model, monkeypatch):
         self._stack, self._model, self._monkeypatch = stack, model, monkeypatch
-        self._url, self.names = None, {"__name__": "__main__"}
+        self._url, self.names = None, {"__name__": "__main__", "__package__": None}
 
     def python(self, code):
         code = self._smaller(code).replace("deploy_function(fn)", "deploy_function(fn, mock=True)")
@@ -43,7 +43,6 @@ class Reader:
             asyncio.run(result)
         if re.search(r'^fn.add_model\(\s*"mymodel"', code, re.MULTILINE):
             assert self.names["fn"].to_mock_server().test("/v2/models/mymodel", {"inputs": ["Hi"]})["outputs"]
-            self.names["fn"].spec.graph.clear_children()
 
     def sh(self, code):
         for line in re.split(r"\n(?=\w)| && ", code.strip()):
@@ -78,8 +77,8 @@ def take_for_granted(page, reader, model):
     elif page == "docs/mlrun.md":
         remember_artifacts()
         Path("smol").symlink_to(model)
-        project = mlrun.new_project("manual", context=".", overwrite=True, save=False)
-        function = project.set_function("src/genai_function.py", name="manual", kind="serving")
+        project = mlrun.new_project("manual", context="src")
+        function = project.set_function("genai_function.py", name="manual", kind="serving")
         reader.names |= {"project": project, "fn": function}
     elif page == "docs/remote.md":
         project = mlrun.load_project(".", parameters={"models": {"gpt": "openai://onnx"}})

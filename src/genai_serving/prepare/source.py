@@ -4,6 +4,7 @@ import logging
 import posixpath
 from pathlib import Path, PurePosixPath
 
+from genai_serving import extras
 from genai_serving.errors import ModelError
 from genai_serving.manifest import MANIFEST
 from genai_serving.prepare.hub import HubRepo
@@ -61,6 +62,8 @@ def find_source(settings: ModelSettings, device: Device) -> Path:
             file for file in repo.files if file.parent.parent == folder and file.parent.match("[0-9]_*")
         ]
         needed = [file for file in modules if any(map(file.match, patterns))] + needed
+    elif patterns is _SAFETENSORS_FILES and not settings.task:
+        extras.require("torch", "converting safetensors")  # before gigabytes are downloaded for nothing
     with stage(f"Fetching {settings.model}"):
         return repo.download(needed)
 
