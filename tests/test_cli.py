@@ -5,7 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from genai_serving.errors import ModelError
+from genai_serving.hosts.mlrun.nuclio import load_function
 from tests.support.command import run, serving
+from tests.support.project import copy_project
 
 
 def without(folder, *modules):
@@ -66,6 +69,17 @@ def test_a_failure_is_one_clear_line(arguments, cause):
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1
     assert cause in line
+
+
+def test_a_project_file_reads_the_same_as_windows_saves_it_or_is_named(tmp_path):
+    file = copy_project(tmp_path) / "project.yaml"
+    text = file.read_text()
+    clean = load_function(tmp_path, {}).spec.graph["local"].to_dict()
+    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert load_function(tmp_path, {}).spec.graph["local"].to_dict() == clean
+    file.write_text(text, encoding="utf-16")
+    with pytest.raises(ModelError, match=r"project\.yaml is not YAML in UTF-8"):
+        load_function(tmp_path, {})
 
 
 def test_a_taken_port_is_reported_before_any_model_loads():

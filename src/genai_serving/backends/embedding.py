@@ -41,7 +41,7 @@ class EmbeddingBackend(Backend):
 
     async def tokenize(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, Chat | list):
-            raise self._cannot("read a chat")
+            raise InvalidRequestError(f"messages: not supported for {self.kind}")
         options = {"add_special_tokens": prompt.add_special_tokens}
         return await asyncio.wrap_future(
             self._batcher.thread.submit(self._encoder.tokenizer.encode, prompt.text, **options)

@@ -30,6 +30,8 @@ def convert(source: Path, out: Path, precision: str, device: Device) -> None:
         )
     if builder.returncode < 0:
         raise ModelError(f"converting {source} was killed by signal {-builder.returncode}: is memory short?")
+    if builder.returncode and last_line(builder.stderr).startswith("OSError"):
+        raise ModelError(f"cannot convert {source}: {last_line(builder.stderr)}")
     if builder.returncode:
         raise ModelError(
             f"cannot convert {source}: {last_line(builder.stderr).rstrip('.')}. "

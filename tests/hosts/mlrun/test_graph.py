@@ -66,6 +66,9 @@ def test_a_secret_is_the_key_and_the_projects_limits_reach_the_function(load_pro
         "/v1/chat/completions", CHAT | {"n": 3}, headers={"X-API-Key": "sk-secret"}, silent=True
     )
     assert "max_n is 2" in reply.body
+    for path in ("/", "/v2/models/local"):
+        reply = mock.test(path, {"inputs": ["Hi" * 10**7]}, headers={"X-API-Key": "sk-secret"}, silent=True)
+        assert "max_text_chars" in reply.body
 
 
 def test_tracking_records_every_call_with_its_tokens(load_project, models):

@@ -15,7 +15,7 @@ from genai_serving.hosts.mlrun.inventory import Inventory
 from genai_serving.hosts.mlrun.logs import hide_failure_details
 from genai_serving.hosts.mlrun.remote_model import CHAT, RemoteModel
 from genai_serving.hosts.mlrun.responses import error_response, response, with_header, with_json_errors
-from genai_serving.hosts.mlrun.router import guard_routers
+from genai_serving.hosts.mlrun.router import guard_routers, inferring_model
 from genai_serving.hosts.mlrun.termination import drain_on_termination
 from genai_serving.progress import log_failure, show_log
 from genai_serving.protocols import routes
@@ -64,7 +64,7 @@ class Gateway:
         exchange = Exchange(service, call)
         try:
             exchange.check()
-            if inventory.is_ours(name := _model_in(call)):
+            if inventory.is_ours(name := inferring_model(call, list(inventory.models))):
                 body, characters = read_within(event.body, service.policy)
                 if body.get("stream") and isinstance(model := inventory.models[name], RemoteModel):
                     return self._answer(
@@ -133,7 +133,3 @@ def _call(event: Any) -> Call:
         event.path = "/" + event.path
     lower_case = {name.lower(): str(value) for name, value in headers.items()}
     return Call(event.method or "POST", event.path, event.body, lower_case)
-
-
-def _model_in(call: Call) -> str:
-    return match["name"] if call.method == "POST" and (match := routes.INFER.match(call.path)) else ""

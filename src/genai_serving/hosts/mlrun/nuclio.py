@@ -12,6 +12,7 @@ from typing import Any
 
 import mlrun
 import nuclio_sdk
+import yaml
 from pydantic_core import to_json
 from starlette.responses import Response, StreamingResponse
 
@@ -30,7 +31,10 @@ def load_function(folder: Path, more_models: dict[str, Json]) -> Any:
     if not (folder / "project.yaml").is_file():
         raise ModelError(f"{folder} has no project.yaml")
     mlrun.utils.logger.set_logger_level("ERROR")
-    project = mlrun.load_project(str(folder.absolute()), save=False, run_setup=False)
+    try:
+        project = mlrun.load_project(str(folder.absolute()), save=False, run_setup=False)
+    except (UnicodeDecodeError, yaml.YAMLError) as error:
+        raise ModelError(f"{folder / 'project.yaml'} is not YAML in UTF-8: {error}") from None
     project.spec.params["models"] = (project.get_param("models") or {}) | more_models
     return project.setup(save=False).get_function(FUNCTION)
 
@@ -42,9 +46,8 @@ class Processor:
         os.environ.update(environment | {"SERVING_SPEC_ENV": serving_spec})
         logger = nuclio_sdk.Logger(level=logging.WARNING)
         logger.set_handler("default", sys.stderr, nuclio_sdk.logger.HumanReadableFormatter())
-        logging.getLogger("nuclio_sdk").handlers[0].setLevel(
-            logging.WARNING
-        )  # the SDK ignores the level above
+        # The SDK ignores the level above.
+        logging.getLogger("nuclio_sdk").handlers[0].setLevel(logging.WARNING)
         self._context = nuclio_sdk.Context(logger=logger, worker_id=0, trigger=_TRIGGER)
         self._module = sys.modules["nuclio_function"] = ModuleType("nuclio_function")
         exec(base64.b64decode(source), vars(self._module))

@@ -1,6 +1,7 @@
-"""Making MLRun's router safe to expose."""
+"""What it takes to expose MLRun's router."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,8 @@ from mlrun.serving import RouterStep
 
 from genai_serving.errors import InvalidRequestError
 from genai_serving.hosts.mlrun.graph import steps_of
+from genai_serving.protocols.bodies import read_json
+from genai_serving.protocols.wire import Call
 
 
 def guard_routers(server: Any) -> None:
@@ -20,6 +23,18 @@ def guard_routers(server: Any) -> None:
             # Until this is settled, the router asks the MLRun API about model monitoring on the request path.
             if not server.context.is_mock and not (server.track_models and mlrun.mlconf.dbpath):
                 router._background_task_current_state = "failed"
+
+
+def inferring_model(call: Call, names: list[str]) -> str:
+    """The model that the router would run for this call, by any of its paths. Empty if none."""
+    if call.method == "GET":
+        return ""
+    if named := re.fullmatch(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/infer|/predict)?/?", call.path):
+        return ":".join(filter(None, named.groups()))
+    with suppress(InvalidRequestError):
+        if names and call.path.rstrip("/") in ("", "/v2/models"):
+            return str(read_json(call.body).get("model", names[0]))
+    return ""
 
 
 def _refusing_data_url(parse_event: Callable[[Any], Any], event: Any) -> Any:
