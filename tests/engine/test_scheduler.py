@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -87,3 +89,12 @@ def test_every_sequence_ends_once_within_the_budgets_on_its_own_kv(safetensors):
     run_state_machine_as_test(
         lambda: Scheduling(runner, oracle), settings=settings(max_examples=40, stateful_step_count=30)
     )
+
+
+def test_a_runner_of_one_slot_gets_whole_steps(safetensors):
+    """The genai runner picks its rotary factors by the length of a prompt's first chunk."""
+    runner = open_runner(safetensors("llama"), precision="fp32")
+    runner.capacity = replace(CAPACITY, slots=1)
+    scheduler = Scheduler(runner)
+    scheduler.waiting.extend(Sequence(Job(random_tokens(150, seed), 151)) for seed in range(2))
+    assert [len(work.chunk.tokens) for work in scheduler.schedule()] == [CAPACITY.step_tokens]

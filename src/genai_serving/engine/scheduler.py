@@ -54,7 +54,9 @@ class Scheduler:
             budget = min(budget, self.pace.tokens)
         while budget and (sequence := reading.popleft() if reading else self._admit()):
             # A long prompt leaves half of the step to those behind it.
-            shares = self._unread(sequence) > 2 * self._capacity.step_tokens and (reading or self.waiting)
+            shares = self._unread(sequence) > 2 * self._capacity.step_tokens and (
+                reading or self._could_admit
+            )
             works.append(self._plan(sequence, -(-budget // 2) if shares else budget))
             budget -= len(works[-1].chunk.tokens)
         return works
@@ -73,8 +75,12 @@ class Scheduler:
         else:
             self.waiting.remove(sequence)
 
+    @property
+    def _could_admit(self) -> bool:
+        return bool(self.waiting) and len(self.running) < self._capacity.slots
+
     def _admit(self) -> Sequence | None:
-        if not self.waiting or len(self.running) == self._capacity.slots:
+        if not self._could_admit:
             return None
         sequence = self.waiting[0]
         together = [*self.running, sequence]

@@ -24,7 +24,7 @@ from genai_serving.protocols.exchange import REQUEST_ID, Exchange
 from genai_serving.protocols.wire import Answer, Call, Stream
 from genai_serving.service import Service
 
-# Triggers that the function's owner has subscribed it to. Their events carry no key.
+# Triggers that the function's owner has subscribed it to. Their events, like a batch job's, carry no key.
 _WITHOUT_CALLER = ("cron", "kafka", "kafka-cluster", "rabbit-mq", "rabbitMq", "v3io-stream", "v3ioStream")
 
 
@@ -50,7 +50,7 @@ class Gateway:
         run_graph = partial(self._run_graph, event, context, get_body, **options)
         if not self._server.context.is_mock:  # each of Nuclio's connections has a logger of its own
             hide_failure_details(context, self._server.context)
-        if getattr(event.trigger, "kind", None) in _WITHOUT_CALLER:
+        if not hasattr(event, "trigger") or getattr(event.trigger, "kind", None) in _WITHOUT_CALLER:
             return run_graph()
         try:
             service = inventory.service()
