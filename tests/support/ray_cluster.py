@@ -39,6 +39,7 @@ def ray_cluster(model, home: Path):
     environment = {
         "HOME": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # or other tests starve its proxy at the start
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
