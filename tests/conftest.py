@@ -19,14 +19,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_configure():
-    """Each process of `make test` keeps to its own cores, where its threads never wait on the other's."""
-    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        os.sched_setaffinity(
-            0, sorted(os.sched_getaffinity(0))[int(worker[2:]) % 2 :: 2] or os.sched_getaffinity(0)
-        )
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Two halves of about equal length for `make test`, each of which builds its own fixtures once."""
