@@ -15,7 +15,6 @@ from pathlib import Path
 
 import mlrun
 import numpy as np
-import soundfile
 from PIL import Image
 from transformers import TokenizersBackend
 
@@ -26,6 +25,7 @@ from genai_serving.server import Server
 from tests.support.command import serving
 from tests.support.project import SENTIMENT, copy_project
 from tests.support.ray_cluster import ray_cluster
+from tests.support.recordings import recorded
 from tests.support.runpod_queue import worker
 from tests.support.senders import over_http, through_mock, through_runpod
 
@@ -89,7 +89,7 @@ def requests(prose, size):
     image = encoded(
         lambda file: Image.fromarray((noise((480, 640, 3)) * 255).astype("u1")).save(file, "JPEG")
     )
-    sound = encoded(lambda file: soundfile.write(file, noise(48_000) / 100, 16_000, format="WAV"))
+    sound = encoded(lambda file: file.write(recorded(noise(48_000) / 100, "wav")))
     short = {"max_new_tokens": 16, "min_new_tokens": 16}
     return {
         "infer": infer("smol", sentence, 1, search_options={"min_length": 76, "max_length": 76}),

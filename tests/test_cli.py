@@ -96,3 +96,22 @@ def test_the_request_that_a_start_prints_can_be_pasted(smol):
 def test_help_needs_none_of_the_slow_libraries(tmp_path):
     slow = without(tmp_path, "torch", "mlrun", "transformers", "onnxruntime", "numpy", "openai")
     assert "--max-queue" in run("serve", "--help", **slow).stdout
+
+
+@pytest.mark.parametrize(
+    ("in_project", "flags", "limit"),
+    [
+        (None, ["--max-n", 128], 128),
+        (None, [], 2),
+        ({"max_n": 3}, ["--max-n", 128], 128),
+        ({"max_n": 3}, [], 3),
+    ],
+)
+def test_a_flag_beats_the_project_which_beats_the_variable(smol, tmp_path, in_project, flags, limit):
+    what = (
+        ["--project", copy_project(tmp_path, models={"m": str(smol)}, limits=in_project)]
+        if in_project
+        else [smol]
+    )
+    with serving(*what, *flags, GENAI_SERVING_MAX_N="2") as (url, _):
+        assert f"max_n is {limit}" in httpx.post(f"{url}/v1/completions", json={"prompt": "a", "n": 500}).text

@@ -6,7 +6,7 @@ import httpx
 import openai
 import pytest
 
-from genai_serving.errors import ModelError
+from genai_serving.errors import ModelError, UnknownModelError
 from genai_serving.server import Server
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -53,3 +53,14 @@ def test_stopping_straight_after_starting_frees_the_port():
     with Server() as server:
         port = httpx.URL(server.start()).port
     socket.create_server(("127.0.0.1", port)).close()
+
+
+@pytest.mark.anyio
+async def test_a_replaced_checkpoints_name_no_longer_answers(smol):
+    old, new = "HuggingFaceTB/SmolLM2-135M-Instruct", str(smol)
+    with Server(old, name="policy") as server:
+        assert (await server.generate("Hi", model=old, max_tokens=1)).text
+        server.load(new, name="policy")
+        assert (await server.generate("Hi", model=new, max_tokens=1)).text
+        with pytest.raises(UnknownModelError):
+            await server.generate("Hi", model=old)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 from genai_serving.errors import ModelError, ServingError, validated
@@ -31,25 +32,32 @@ _RUNPOD_VARIABLES = {name: name.upper() for name in ModelSettings.model_fields} 
 }
 
 
+def _help(name: str, field: FieldInfo) -> str:
+    notes = [f"env var: {variable(name)}"] * (name in Policy.model_fields)
+    notes += [f"default: {field.default}"] * (field.default is not None)
+    return f"{field.description}  [{'; '.join(notes)}]" if notes else str(field.description)
+
+
 def _command(
     *schemas: type[BaseModel], variables: dict[str, str] | None = None
 ) -> Callable[[Command], Command]:
-    """Registers a command whose `**settings` are an option for each field of the schemas."""
+    """Registers a command whose `**settings` are an option for each of the schemas' fields, or None."""
 
     def register(command: Command) -> Command:
         *parameters, _ = signature(command).parameters.values()
         for name, field in (item for schema in schemas for item in schema.model_fields.items()):
             if not field.is_required():
-                envvar = variable(name) if name in Policy.model_fields else (variables or {}).get(name)
-                option = Option(help=field.description, envvar=envvar)
+                option = Option(
+                    help=_help(name, field), envvar=(variables or {}).get(name), show_default=False
+                )
                 # A device has several spellings, which the settings know.
                 kind: Any = str if name == "device" else field.annotation
                 parameters.append(
                     Parameter(
                         name,
                         Parameter.KEYWORD_ONLY,
-                        default=field.default,
-                        annotation=Annotated[kind, option],
+                        default=None,
+                        annotation=Annotated[kind | None, option],
                     )
                 )
         command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
@@ -78,13 +86,15 @@ def serve(
     """Serve a model over HTTP, preparing it first if need be."""
     from genai_serving.hosts import local
 
-    policy = Policy.take_from(settings := _given(settings))
+    settings = _given(settings)
+    flags = {name: settings[name] for name in settings.keys() & Policy.model_fields.keys()}
+    policy = Policy.take_from(settings)
     if not model and (not project or name or settings):
         raise ModelError("those options need a MODEL" if project else "give MODEL, or --project")
     models = named_model(model, name, settings) if model else {}
     with local.bind(host, port, guarded=allow_unauthenticated or bool(policy.api_key)) as listener:
         if project:
-            local.serve_project(project.expanduser(), models, policy, listener)
+            local.serve_project(project.expanduser(), models, Policy(**flags), listener)
         else:
             local.serve_models(models, policy, listener)
 
@@ -123,7 +133,7 @@ def prepare(
 
     if bool(out) == bundle:
         raise ModelError("give either --out or --bundle")
-    checked = validated(ModelSettings, {"model": model} | settings, ModelError)
+    checked = validated(ModelSettings, {"model": model} | _given(settings), ModelError)
     if out:
         prepare_into(out.expanduser(), checked)
     else:
@@ -139,5 +149,4 @@ def main() -> None:
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    fields = ModelSettings.model_fields | Policy.model_fields
-    return {name: value for name, value in settings.items() if value != fields[name].default}
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,5 +1,6 @@
 """Errors whose message is meant for the user."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -68,7 +69,22 @@ class TooLongError(InvalidRequestError):
 
 class FormatError(InvalidRequestError):
     def __init__(self, reason: str) -> None:
-        super().__init__(f"the output format cannot be enforced: {reason.splitlines()[0][:500]}")
+        cause = re.sub(r"^(at \d+\(\d+\): )+", "", reason).partition("\n")[0]  # a place in our own grammar
+        super().__init__(f"the output format cannot be enforced: {cause[:500]}")
+
+
+class UnfitAnswerError(ServingError):
+    """Clients try a 500 again, which is the right thing to do for an answer that was sampled."""
+
+    code = "invalid_output"
+
+    def __init__(self, what: str, fault: str, stop: str | int | None) -> None:
+        remedy = (
+            "The grammar cannot enforce that, so say it in the prompt, or try again"
+            if stop is None
+            else "One of the request's stops ended it early: leave that out"
+        )
+        super().__init__(f"{what} does not fit the format that was asked for: {fault[:500]}. {remedy}")
 
 
 class UnsupportedError(ServingError):
@@ -122,5 +138,6 @@ def last_line(error: object) -> str:
 def _describe(fault: Mapping[str, Any]) -> str:
     reasons = {"extra_forbidden": "not supported", "model_type": "should be a JSON object"}
     # pydantic names the members of a union after their types, which mean nothing to the caller.
-    field = ".".join(str(part) for part in fault["loc"] if "[" not in str(part)) or "body"
+    path = [*fault["loc"], *([fault["ctx"]["field"]] if fault["type"] == "field" else [])]
+    field = ".".join(str(part) for part in path if "[" not in str(part)) or "body"
     return f"{field}: {reasons.get(fault['type'], fault['msg'].removeprefix('Value error, '))}"

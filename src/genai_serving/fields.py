@@ -1,23 +1,8 @@
-"""The building blocks of request bodies."""
+"""The types of the fields that request bodies share."""
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
-
-
-class Body(BaseModel):
-    """Refuses unknown fields by name, and takes null for unset."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value is not None}
-            if isinstance(data, dict)
-            else data
-        )
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
 
 def only(*neutral: object) -> AfterValidator:

@@ -54,6 +54,10 @@ class Pattern:
     regex: str
 
 
+# A JSON schema, a pattern, or the only answers allowed.
+Constraint = Json | Pattern | list[str]
+
+
 @dataclass(frozen=True)
 class Request:
     """`max_tokens` and `min_tokens` count the answer; `max_length` and `min_length` count the prompt too."""
@@ -73,7 +77,6 @@ class Request:
     # How many alternatives to list beside each token's own log-probability; None for no scores at all.
     logprobs: int | None = None
     prompt_logprobs: int | None = None
-    # A JSON schema, a pattern, or the only answers allowed.
-    constraint: Json | Pattern | list[str] | None = None
+    constraint: Constraint | None = None
     tool_use: ToolUse | None = None
     cache_salt: str | None = None

@@ -48,7 +48,8 @@ class Manifest(BaseModel):
     checksums: dict[str, int] = {}
 
     def write(self, folder: Path) -> None:
-        self.file_sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
+        files = filter(Path.is_file, sorted(folder.rglob("*")))
+        self.file_sizes = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
         self.checksums = {name: _checksum(folder / name) for name in self.file_sizes}
         (folder / MANIFEST).write_text(self.model_dump_json(indent=2))
 

@@ -2,14 +2,19 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
-from genai_serving.fields import Body, RepetitionPenalty, Temperature, TopK, TopP
+from genai_serving.body import Body
+from genai_serving.fields import RepetitionPenalty, Temperature, TopK, TopP
+
+RANDOM_SEED = -1
 
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
 class Sampling(Body):
+    synonyms = {"repeat_penalty": "repetition_penalty"}
+
     temperature: Temperature = 1.0
     top_k: TopK = 0
     top_p: TopP = 1.0
@@ -19,7 +24,7 @@ class Sampling(Body):
     presence_penalty: _Penalty = 0.0
     no_repeat_ngram_size: NonNegativeInt = 0
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
-    seed: int | None = None
+    seed: Annotated[int | None, AfterValidator(lambda seed: None if seed == RANDOM_SEED else seed)] = None
 
     @property
     def greedy(self) -> bool:
@@ -31,8 +36,8 @@ class Sampling(Body):
         return self.greedy or self.seed is not None
 
     def sampling(self, *, greedy: bool = False, **changes: Any) -> "Sampling":
-        """These options alone, of a request that has others too."""
-        own = {name: getattr(self, name) for name in Sampling.model_fields}
+        """These options alone, of a request that has others too. Those that it left unset stay so."""
+        own = {name: getattr(self, name) for name in self.model_fields_set & Sampling.model_fields.keys()}
         return Sampling(**own | changes | ({"temperature": 0} if greedy else {}))
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import uvicorn
 
+from genai_serving.backends.remote_events import remote_events
 from genai_serving.errors import ServingError, validated
 from genai_serving.events import Completion, Event, collect
 from genai_serving.generation import Message
@@ -69,9 +70,14 @@ class Server:
     def stream(self, prompt: str | list[int] | list[Message], **options: Any) -> AsyncGenerator[Event, None]:
         """Without HTTP. Messages take a chat completion's options, and other prompts a completion's."""
         model = self._service.model(options.pop("model", None))
-        if isinstance(prompt, list) and prompt and isinstance(prompt[0], dict):
-            return model.generate(validated(ChatBody, options | {"messages": prompt}).chat_request())
-        (request,) = validated(CompletionBody, options | {"prompt": [prompt]}).requests()
+        is_chat = isinstance(prompt, list) and prompt and isinstance(prompt[0], dict)
+        if model.backend.relays:
+            return remote_events(model.relay, options | {"messages" if is_chat else "prompt": prompt})
+        defaults = model.backend.sampling_defaults
+        if is_chat:
+            chat = validated(ChatBody, options | {"messages": prompt})
+            return model.generate(chat.inherit(defaults).chat_request())
+        (request,) = validated(CompletionBody, options | {"prompt": [prompt]}).inherit(defaults).requests()
         return model.generate(request)
 
     async def generate(self, prompt: str | list[int] | list[Message], **options: Any) -> Completion:

@@ -16,6 +16,8 @@ ToolCallParser = Literal["hermes", "llama3_json", "mistral", "phi4_mini_json"]
 ReasoningParser = Literal["deepseek_r1", "qwen3", "mistral", "none"]
 
 REMOTE_SCHEME = "openai://"
+# These two are MLRun's.
+HUB_SCHEME, PROFILE_SCHEME = "huggingface://", "ds://"
 _DEVICE_NAMES = {"-1": "cpu", "0": "cuda", "cuda:0": "cuda", "gpu": "cuda"}
 
 
@@ -65,18 +67,24 @@ class ChatSettings(_Settings):
     tool_call_parser: ToolCallParser | None = Field(None, description="Default: by the chat template.")
     enable_auto_tool_choice: bool = Field(True, description="Let the model decide whether to call a tool.")
     reasoning_parser: ReasoningParser | None = Field(None, description="Default: by the chat template.")
+    generation_config: bool = Field(
+        True, description="The OpenAI routes take their defaults from the model's generation_config.json."
+    )
     return_token_ids: bool = Field(False, description="The default of that request option.")
     max_compile_seconds: float = Field(
-        10, gt=0, description="The longest wait for an output format's grammar."
+        10, gt=0, description="The longest wait to compile an output format, or to check an answer by it."
     )
 
 
-class MediaLimits(_Settings):
+class InputSettings(_Settings):
     max_image_pixels: int = Field(64_000_000, gt=0, le=170_000_000, description="The largest image.")
     max_audio_seconds: float = Field(3600, gt=0, description="The longest recording.")
+    truncate_prompt_tokens: int | None = Field(
+        None, ge=-1, description="An embedding model cuts inputs to this many tokens; -1 for as many as fit."
+    )
 
 
-class ModelSettings(MediaLimits, ChatSettings, Resources, Origin):
+class ModelSettings(InputSettings, ChatSettings, Resources, Origin):
     tokenizer: str | None = Field(None, description="A repo or folder. Default: the model's own.")
     model_class: str | None = Field(
         None, description="A pipeline's class in transformers. Default: by the task."

@@ -20,7 +20,9 @@ async def test_two_lanes_keep_each_result_with_its_input_and_a_failure_alone(req
 
     batcher = Batcher(lambda number: Item(number, tokens=100 + number), run, max_batch=4, on_cpu=True)
     numbers = list(range(1, 60))
-    good, bad = await asyncio.gather(batcher.submit(numbers), batcher.submit([0]), return_exceptions=True)
+    good, bad = await asyncio.gather(
+        batcher.submit("a", numbers), batcher.submit("a", [0]), return_exceptions=True
+    )
     assert [result.output for result in good] == [60 // number for number in numbers]
     assert isinstance(bad, ZeroDivisionError)
     assert 1 in dict(threads).values()

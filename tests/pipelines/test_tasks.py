@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 import transformers
 from PIL import Image, ImageDraw
 
 from genai_serving.backends.loading import load_backend
 from genai_serving.concurrency import all_of
 from genai_serving.errors import InvalidRequestError, ModelError
+from genai_serving.pipelines.audio import decode_audio
 from genai_serving.protocols.v2.infer import predict
 from genai_serving.service import Service
 from genai_serving.settings import ModelSettings
+from tests.support.recordings import recorded
 
 pytestmark = pytest.mark.anyio
 
@@ -169,17 +170,15 @@ async def test_image_classification(tmp_path):
 
 async def test_speech_recognition():
     infer = served("openai/whisper-tiny", "automatic-speech-recognition", max_audio_seconds=60)
-    samples, rate = soundfile.read(SPEECH)
+    samples, rate = decode_audio(SPEECH.read_bytes(), 16_000, 60), 16_000
     late = np.concatenate([samples, np.zeros(30 * rate), samples])
-    soundfile.write(stereo := io.BytesIO(), np.stack([late, late], axis=1), rate, format="WAV")
     short, long = await infer(
         encoded(SPEECH.read_bytes()),
-        encoded(stereo.getvalue()),
+        encoded(recorded(late, "wav", layout="stereo")),
         parameters={"generate_kwargs": {"num_beams": 1, "language": "en"}},
     )
     assert (short["text"].count("today"), long["text"].count("today")) == (1, 2)
-    soundfile.write(longer := io.BytesIO(), np.zeros(61 * 8000), 8000, format="FLAC")
-    assert "max_audio_seconds is 60" in await refusal(infer, encoded(longer.getvalue()))
+    assert "max_audio_seconds is 60" in await refusal(infer, encoded(recorded(np.zeros(61 * rate), "flac")))
     assert "paths and URLs are not opened" in await refusal(infer, str(SPEECH))
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -94,13 +95,6 @@ def test_code_beside_safetensors_never_runs(safetensors, tmp_path):
     assert not [name for name in manifest(source).file_sizes if name.endswith(".py")]
 
 
-def test_an_architecture_that_the_builder_lacks_is_one_line(safetensors, tmp_path):
-    source = shutil.copytree(safetensors("llama"), tmp_path / "source")
-    (source / "config.json").write_text((source / "config.json").read_text().replace("LlamaFor", "OtherFor"))
-    with pytest.raises(ModelError, match=r"^cannot convert .*not currently supported.*give its task$"):
-        manifest(source)
-
-
 @pytest.mark.parametrize("pattern", ["*.onnx", "*.data", "tokenizer.json", "genai_config.json"])
 @pytest.mark.parametrize("damage", ["cut", "removed"])
 def test_a_damaged_export_is_one_line(export, pattern, damage):
@@ -121,6 +115,29 @@ def test_the_cache_is_reused_until_its_source_changes_and_rebuilt_when_damaged(e
         assert (prepared_folder(settings(export)) / "int8.data").read_bytes() == weights
     (export / "config.json").write_text("{}")
     assert prepared_folder(settings(export)) != folder
+
+
+def test_what_an_earlier_recipe_cached_is_built_again(export, monkeypatch):
+    current = prepared_folder(settings(export))
+    monkeypatch.setattr("genai_serving.prepare.cache.RECIPE", 1)
+    assert prepared_folder(settings(export)) != current
+
+
+def test_a_complete_cache_needs_no_writing_wherever_it_is_mounted(smol, tmp_path, monkeypatch):
+    entry = prepared_folder(settings(smol))
+    mounted = tmp_path / "mounted"
+    (mounted / "blobs").mkdir(parents=True)
+    (mounted / "snapshot").mkdir()
+    for file in filter(Path.is_file, smol.iterdir()):
+        blob = shutil.copyfile(file, mounted / "blobs" / file.resolve().name)
+        (mounted / "snapshot" / file.name).symlink_to(blob)
+
+    def read_only(*_, **__):  # root would write to a folder whatever its mode
+        raise OSError(30, "Read-only file system")
+
+    monkeypatch.setattr("os.mkdir", read_only)
+    monkeypatch.setattr("os.open", read_only)
+    assert prepared_folder(settings(mounted / "snapshot")) == entry
 
 
 def test_a_failed_preparation_leaves_nothing(export, tmp_path, monkeypatch):

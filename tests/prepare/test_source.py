@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from genai_serving.errors import ModelError
 from genai_serving.manifest import Manifest
 from genai_serving.prepare.source import find_source
 from genai_serving.settings import ModelSettings
@@ -67,6 +68,35 @@ def test_revision_and_token(prepare, tmp_path):
     assert "no revision 'v3'" in prepare("--revision", "v3").stderr
     assert prepare("--revision", "v2").returncode == 0
     assert Manifest.read(tmp_path / "out").architecture.context == 131072
+
+
+def test_a_gated_repo_lists_its_files_and_then_names_the_token(prepare, stand_in):
+    stand_in.gated = True
+    assert "is gated: accept its terms on the hub, and set HF_TOKEN" in prepare().stderr
+
+
+def test_named_templates_are_downloaded_and_prepared(prepare, stand_in, published, tmp_path):
+    stand_in.revisions["main"] = repo = shutil.copytree(published("phi3-4k", "int4"), tmp_path / "repo")
+    (repo / "additional_chat_templates").mkdir()
+    (repo / "additional_chat_templates/tool_use.jinja").write_text("{{ tools }}{{ messages }}")
+    (repo / "chat_template.jinja").write_text("{{ messages }}")
+    assert prepare().returncode == 0
+    assert "additional_chat_templates/tool_use.jinja" in Manifest.read(tmp_path / "out").checksums
+
+
+@pytest.mark.parametrize(
+    ("files", "remedy"),
+    [
+        (["config.json", "pytorch_model.bin"], "call save_pretrained"),
+        (["adapter_config.json", "adapter_model.safetensors"], "merge_and_unload"),
+        (["config.json", "model.safetensors", "adapter_config.json"], "merge_and_unload"),
+    ],
+)
+def test_what_is_not_read_names_the_remedy(tmp_path, files, remedy):
+    for name in files:
+        (tmp_path / name).touch()
+    with pytest.raises(ModelError, match=remedy):
+        find_source(ModelSettings(model=str(tmp_path)), "cpu")
 
 
 @pytest.mark.parametrize(

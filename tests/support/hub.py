@@ -13,6 +13,8 @@ class _Handler(Handler):
     def do_GET(self):
         listing = re.match(rf"/api/models/{REPO}(?:/revision/(\w+))?", self.path)
         file = re.match(rf"/{REPO}/resolve/(\w+)/(.+)", self.path)
+        if self.server.gated and file:
+            return self.reply(b"", 403, {"X-Error-Code": "GatedRepo"})
         if self.headers.get("Authorization") != f"Bearer {TOKEN}" or not (listing or file):
             return self.reply(b"", 401, {"X-Error-Code": "RepoNotFound"})
         revision = (listing or file)[1] or "main"
@@ -35,4 +37,4 @@ class _Handler(Handler):
 
 def hub(revisions):
     """Serves one private repo from a folder for each revision, and notes the files asked for."""
-    return listening(_Handler, revisions=revisions, requested=set())
+    return listening(_Handler, revisions=revisions, requested=set(), gated=False)

@@ -69,6 +69,20 @@ FAMILIES = {
         | {"original_max_position_embeddings": 128}
         | _long_rope(24),
     ),
+    "llama-linear": ("llama", {"rope_scaling": {"type": "linear", "factor": 4}}),
+    "qwen2-yarn": (
+        "qwen2",
+        {"rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}},
+    ),
+    "phi4-attention-factor": (
+        "phi3",
+        {"original_max_position_embeddings": 128}
+        | {"rope_scaling": _long_rope(8)["rope_scaling"] | {"attention_factor": 1.5}},
+    ),
+    "llama-longrope": ("llama", {"original_max_position_embeddings": 128} | _long_rope(8)),
+    # The builder leaves its clipping out.
+    "olmo-clipped": ("olmo", {"clip_qkv": 0.5}),
+    "gpt-neox": ("gpt_neox", {}),
     "phi3-4k": ("phi3", _PHI3),
     "phi3-128k": (
         "phi3",
@@ -147,13 +161,15 @@ def write_early_export(source, folder, precision, provider="cpu", rotary="inside
     add_remote_code(folder)
 
 
+def edit_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
 def add_remote_code(folder):
     """Python files that the configurations point to, and that fail whatever runs them."""
     for name, auto_map in {
         "config.json": {"AutoConfig": "configuration_phi3.Phi3Config"},
         "tokenizer_config.json": {"AutoTokenizer": ["configuration_phi3.Tokenizer", None]},
     }.items():
-        (folder / name).write_text(
-            json.dumps(json.loads((folder / name).read_text()) | {"auto_map": auto_map})
-        )
+        edit_json(folder / name, auto_map=auto_map)
     (folder / "configuration_phi3.py").write_text("raise SystemExit('the code in a model folder ran')")

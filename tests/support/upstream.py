@@ -1,5 +1,6 @@
-"""An OpenAI upstream on loopback that fails in the way that the model's name says."""
+"""OpenAI upstreams on loopback that behave as ours never does."""
 
+import json
 import time
 from contextlib import contextmanager
 
@@ -18,5 +19,32 @@ class _Handler(Handler):
 
 @contextmanager
 def failing_upstream():
+    """It fails in the way that the model's name says."""
     with listening(_Handler) as server:
         yield f"{server.url}/v1"
+
+
+class _Scripted(Handler):
+    def do_POST(self):
+        vars(self.server).update(body=self.read_json(), headers=self.headers, path=self.path)
+        content, kind = self.server.answer
+        self.reply(content, headers={"Content-Type": kind})
+
+
+@contextmanager
+def scripted_upstream():
+    """It answers what it was last told to, and keeps the latest request's `path`, `headers` and `body`."""
+    with listening(_Scripted) as server:
+
+        def says(reply):
+            """A whole reply, a list of a stream's events, or a web page."""
+            if isinstance(reply, list):
+                frames = "".join(f"data: {json.dumps(event)}\n\n" for event in reply)
+                server.answer = frames.encode(), "text/event-stream"
+            elif isinstance(reply, dict):
+                server.answer = json.dumps(reply).encode(), "application/json"
+            else:
+                server.answer = reply.encode(), "text/html"
+
+        server.says, server.base_url = says, f"{server.url}/v1"
+        yield server

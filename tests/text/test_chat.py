@@ -76,3 +76,31 @@ def test_turns_are_never_dropped(phi3):
 def test_a_template_that_cannot_show_the_prompt_is_refused(phi3, template):
     with pytest.raises(ModelError, match="chat_template"):
         chat_format(phi3, template)
+
+
+SWITCHED = "{{ messages[0].content }}{% if enable_thinking is false %}<think></think>{% endif %}"
+ALWAYS = "{{ messages[0].content.split('</think>')[-1] }}<think>"
+
+
+@pytest.mark.parametrize(
+    ("template", "variables", "expected"),
+    [
+        (SWITCHED, {"reasoning_effort": "none"}, "Hi<think></think>"),
+        (SWITCHED, {"thinking": False}, "Hi<think></think>"),
+        (SWITCHED, {"reasoning_effort": "medium"}, "Hi"),
+        (
+            SWITCHED,
+            {"reasoning_effort": "low"},
+            "reasoning_effort: not a variable of this model's chat template",
+        ),
+        (ALWAYS, {"enable_thinking": True}, "Hi<think>"),
+        (ALWAYS, {"enable_thinking": False}, "enable_thinking: this model always thinks"),
+    ],
+)
+def test_a_wish_about_thinking_is_met_or_refused(smol, template, variables, expected):
+    form = ChatFormat(load_tokenizer(smol), ChatSettings(chat_template=template))
+    try:
+        result = form.encode(Chat([{"role": "user", "content": "Hi"}], template_variables=variables)).text
+    except InvalidRequestError as refusal:
+        result = str(refusal)
+    assert result == expected

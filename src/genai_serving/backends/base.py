@@ -31,6 +31,8 @@ class Backend:
     task: str | None = None
     # A text-generation pipeline's own options.
     generation_defaults: Json = {}
+    # For the options that an OpenAI request leaves unset.
+    sampling_defaults: Json = {}
     # Whether OpenAI requests go to `relay` as they are.
     relays = False
     takes_media = False

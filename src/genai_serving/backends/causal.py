@@ -28,5 +28,6 @@ class CausalBackend(LanguageModel):
             runner_for(pipe.model, settings),
             vocab_size,
             list(end_tokens),
+            source,
             settings,
         )

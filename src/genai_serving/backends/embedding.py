@@ -8,7 +8,8 @@ import numpy as np
 
 from genai_serving.backends.base import Backend, Embeddings, Load
 from genai_serving.backends.jobs import check_tokens
-from genai_serving.errors import InvalidRequestError, TooLongError, validated
+from genai_serving.batches import map_inputs
+from genai_serving.errors import InvalidRequestError, ModelError, TooLongError, validated
 from genai_serving.events import Usage
 from genai_serving.generation import Chat, Json, Prompt
 from genai_serving.pipelines.batcher import Batcher, Item
@@ -22,21 +23,23 @@ class EmbeddingBackend(Backend):
     kind, task = "an embedding model", "embedding"
 
     def __init__(self, settings: ModelSettings, source: Path) -> None:
-        settings.allow_only(SETTINGS, self.kind)
+        settings.allow_only(SETTINGS | {"truncate_prompt_tokens"}, self.kind)
         self._encoder = Encoder(source, settings)
-        self.context = self._encoder.context
+        self.context, self._truncate = self._encoder.context, settings.truncate_prompt_tokens
+        if self._truncate == 0 or (self._truncate or 0) > self.context:
+            raise ModelError(f"truncate_prompt_tokens: should be -1, or from 1 to {self.context}")
         self._batcher = Batcher(
             self._prepare, self._run, settings.max_batch, on_cpu=device_for(settings) == "cpu"
         )
 
     async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None) -> Embeddings:
-        items = await self._batcher.submit([(each, truncate) for each in inputs])
+        items = await self._batcher.submit("input", [(each, truncate or self._truncate) for each in inputs])
         vectors = np.stack([item.output for item in items])
         return Embeddings(vectors, sum(item.tokens for item in items), self._encoder.normalised)
 
     async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
-        given = [validated(TextInput, each) for each in inputs]
-        items = await self._batcher.submit([(each.inputs, -1 if each.truncation else None) for each in given])
+        given = map_inputs("inputs", self._text_and_limit, inputs)
+        items = await self._batcher.submit("inputs", given)
         return [item.output.tolist() for item in items], Usage(sum(item.tokens for item in items))
 
     async def tokenize(self, prompt: Prompt) -> list[int]:
@@ -54,17 +57,31 @@ class EmbeddingBackend(Backend):
     def load(self) -> Load:
         return Load(self._batcher.waiting)
 
+    def _text_and_limit(self, given: Json) -> tuple[str, int | None]:
+        text = validated(TextInput, given)
+        if "truncation" not in text.model_fields_set:
+            return text.inputs, self._truncate
+        return text.inputs, (self._truncate or -1) if text.truncation else None
+
     def _prepare(self, given: tuple[str | list[int], int | None]) -> Item:
         (text, truncate), limit = given, self._encoder.context
         most = limit if truncate == -1 else truncate
-        tokens = self._encoder.tokens(text, most) if isinstance(text, str) else text[:most]
+        if isinstance(text, str):
+            tokens = self._encoder.tokens(text, most)
+        elif self._encoder.are_own(text):
+            tokens = self._encoder.shortened(text, most)
+        else:
+            raise InvalidRequestError(
+                "these token ids are not from this model's tokenizer: send text, or the ids that /tokenize "
+                "gives. LangChain's OpenAIEmbeddings sends text if given check_embedding_ctx_length=False"
+            )
         check_tokens("input", tokens, len(self._encoder.tokenizer))
         if not tokens:
-            raise InvalidRequestError("an input is empty")
+            raise InvalidRequestError("the input is empty")
         if len(tokens) > limit:
             raise TooLongError(
-                f"an input has {len(tokens)} tokens, and the model takes {limit}: "
-                "split it, or set truncate_prompt_tokens to -1"
+                f"the input has {len(tokens)} tokens, and the model takes {limit}: "
+                "split it, or set truncate_prompt_tokens to -1, in the request or as a setting of the model"
             )
         return Item(tokens, len(tokens))
 

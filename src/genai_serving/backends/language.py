@@ -6,15 +6,17 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
+from pathlib import Path
 
 from genai_serving.backends.base import Backend, Load
 from genai_serving.backends.jobs import Jobs, check_tokens
+from genai_serving.backends.model_defaults import model_defaults
 from genai_serving.concurrency import merged
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.scores import Score
 from genai_serving.engine.sequence import Job, Progress
 from genai_serving.errors import InvalidRequestError
-from genai_serving.events import Event, Logprob, Started, Usage
+from genai_serving.events import Delta, Event, Logprob, Started, Usage
 from genai_serving.generation import Prompt, Request
 from genai_serving.runners.base import Runner
 from genai_serving.settings import ChatSettings
@@ -31,7 +33,13 @@ class LanguageModel(Backend):
     kind = "a language model"
 
     def __init__(
-        self, chat: ChatFormat, runner: Runner, vocab_size: int, end_tokens: list[int], settings: ChatSettings
+        self,
+        chat: ChatFormat,
+        runner: Runner,
+        vocab_size: int,
+        end_tokens: list[int],
+        folder: Path,
+        settings: ChatSettings,
     ) -> None:
         self._chat, self._settings, self._vocab_size = chat, settings, vocab_size
         # One thread keeps long prompts off the event loop, and requests in their order.
@@ -40,6 +48,7 @@ class LanguageModel(Backend):
         added = chat.tokenizer.get_added_vocab()
         self._markers = frozenset(added[marker] for marker in MARKERS & added.keys())
         self._grammars = Grammars(chat.tokenizer, vocab_size, self._end_tokens, settings.max_compile_seconds)
+        self.sampling_defaults = model_defaults(folder) if settings.generation_config else {}
         self._jobs = Jobs(runner.capacity.context, vocab_size, self._end_tokens)
         self.context, self.return_token_ids = runner.capacity.context, settings.return_token_ids
         self.engine = Engine(runner)
@@ -59,6 +68,7 @@ class LanguageModel(Backend):
         started, cached = Started(prompt.text, prompt.tokens), [0] * request.n
 
         async def choice(index: int) -> AsyncGenerator[Event, None]:
+            whole = Delta(index)
             async with aclosing(self.engine.generate(jobs[index])) as steps:
                 async for step in steps:
                     if jobs[index].prompt_logprobs is not None and not answers[index].tokens:
@@ -68,6 +78,12 @@ class LanguageModel(Backend):
                     cached[index] = step.cached_tokens
                     delta = answers[index].push(step.tokens, step.finish_reason)
                     delta.logprobs = list(map(self._logprob, step.scores[: len(delta.tokens)]))
+                    if jobs[index].grammar:
+                        whole.extend(delta)
+                        if delta.finish_reason not in (None, "length"):
+                            await asyncio.to_thread(
+                                self._grammars.check, whole, request.constraint, shape.tool_use
+                            )
                     yield delta
                     if delta.finish_reason:
                         return

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from genai_serving.backends.language import LanguageModel
+from genai_serving.checkpoint import tokenizer_source
 from genai_serving.manifest import Manifest
 from genai_serving.prepare.cache import prepared_folder
 from genai_serving.runners.loading import load_runner
@@ -20,10 +21,10 @@ class OnnxBackend(LanguageModel):
         settings.allow_only(SETTINGS, "an ONNX model")
         folder = prepared_folder(settings, source)
         self.manifest = manifest = Manifest.read(folder)
-        chat = ChatFormat(load_tokenizer(settings.other_tokenizer or folder), settings)
+        chat = ChatFormat(load_tokenizer(tokenizer_source(folder, settings.other_tokenizer)), settings)
         runner, model = load_runner(folder, manifest, settings), manifest.architecture
         log.info(
             "Loaded %s in %s on %s, with the %s runner: %s",
             *(settings.model, manifest.precision, manifest.device, manifest.runner, manifest.runner_reason),
         )
-        super().__init__(chat, runner, model.vocab_size, model.end_tokens, settings)
+        super().__init__(chat, runner, model.vocab_size, model.end_tokens, folder, settings)

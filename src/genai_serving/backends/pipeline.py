@@ -3,6 +3,7 @@
 import copy
 import json
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from pydantic_core import to_jsonable_python
 
 from genai_serving.backends.base import Backend, Load
+from genai_serving.batches import map_inputs
 from genai_serving.errors import InvalidRequestError, last_line, validated
 from genai_serving.events import Usage
 from genai_serving.generation import Json
@@ -35,7 +37,9 @@ class PipelineBackend(Backend):
         self._local = threading.local()
 
     async def run_pipeline(self, inputs: list[Json]) -> tuple[list[Any], Usage]:
-        items = await self._batcher.submit([validated(self._schema, each) for each in inputs])
+        items = await self._batcher.submit(
+            "inputs", map_inputs("inputs", partial(validated, self._schema), inputs)
+        )
         return [item.output for item in items], Usage(sum(item.tokens for item in items))
 
     def load(self) -> Load:

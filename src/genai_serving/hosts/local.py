@@ -66,6 +66,7 @@ def serve_models(models: dict[str, ModelSettings], policy: Policy, listener: soc
 def serve_project(
     folder: Path, more_models: dict[str, ModelSettings], policy: Policy, listener: socket.socket
 ) -> None:
+    """Only the fields of `policy` that are set override the project's."""
     extras.require("mlrun", "--project")
     from genai_serving.hosts.mlrun.deployment import set_limits
     from genai_serving.hosts.mlrun.nuclio import Processor, load_function

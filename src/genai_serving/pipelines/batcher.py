@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from genai_serving.concurrency import all_of
+from genai_serving.batches import gather_inputs
 
 # A pass costs about as much as this many tokens more, so a batch may take on that much padding.
 _PASS_COST = 24
@@ -71,13 +71,13 @@ class Batcher:
     def waiting(self) -> int:
         return len(self._ready) + self._arrivals.qsize()
 
-    async def submit(self, inputs: Sequence[Any]) -> list[Result]:
+    async def submit(self, field: str, inputs: Sequence[Any]) -> list[Result]:
         """Callable from any event loop. If one input fails, the request's others are dropped."""
         futures: list[Future[Result]] = [Future() for _ in inputs]
         for arrival in zip(inputs, futures, strict=True):
             self._arrivals.put(arrival)
         self.thread.submit(self._work)
-        return await all_of(map(asyncio.wrap_future, futures))
+        return await gather_inputs(field, list(map(asyncio.wrap_future, futures)))
 
     def _work(self) -> None:
         while self._ready or not self._arrivals.empty():

@@ -1,99 +1,79 @@
-"""A sentence-transformers model: its transformer, then the modules that its folder lists."""
+"""An embedding model: from texts to tokens, and from tokens to vectors."""
 
-import json
-from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 
-from genai_serving.errors import ModelError
+from genai_serving.checkpoint import read_config
 from genai_serving.pipelines.loading import load_model, load_tokenizer, longest_input
+from genai_serving.pipelines.sentence_modules import SentenceModules
 from genai_serving.settings import ModelSettings
-
-# From `[texts, tokens, width]` states and a `[texts, tokens, 1]` mask, padded on the right.
-_POOLINGS: dict[str, Callable[[Any, Any], Any]] = {
-    "cls": lambda states, mask: states[:, 0],
-    "max": lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
-    "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1),
-    "mean_sqrt_len": lambda states, mask: (states * mask).sum(1) / mask.sum(1).sqrt(),
-    "weightedmean": lambda states, mask: _POOLINGS["mean"](states, mask * mask.cumsum(1)),
-    "lasttoken": lambda states, mask: states[torch.arange(len(states)), mask.sum((1, 2)) - 1],
-}
 
 
 class Encoder:
     def __init__(self, folder: Path, settings: ModelSettings) -> None:
-        self.model, self.tokenizer = (
-            load_model(folder, settings, "AutoModel"),
-            load_tokenizer(folder, settings),
-        )
-        own, shared = (
-            _read(folder / f"{name}.json")
-            for name in ("sentence_bert_config", "config_sentence_transformers")
-        )
-        self.context = own.get("max_seq_length") or longest_input(self.model, self.tokenizer)
-        self._lower_case = own.get("do_lower_case")
-        self._prefix = shared.get("prompts", {}).get(shared.get("default_prompt_name"), "")
+        self._modules = modules = SentenceModules(folder)
+        folder, options = modules.transformer_folder, modules.transformer_options
+        is_t5 = read_config(folder / "config.json").get("model_type") in ("t5", "mt5", "umt5")
+        self.model = load_model(folder, settings, "AutoModelForTextEncoding" if is_t5 else "AutoModel")
+        self.tokenizer = load_tokenizer(folder, settings)
+        self.context = options.get("max_seq_length") or longest_input(self.model, self.tokenizer)
+        self.normalised = modules.normalised
+        modules.layers.to(self.model.device)
+        self._lower_case = options.get("do_lower_case")
+        self._as_message = "message" in options.get("modality_config", ())
 
-        self._poolings, self._head = ["mean"], torch.nn.Sequential()
-        self.normalised = False
-        for module in _read(folder / "modules.json"):
-            self._add(module["type"].rpartition(".")[2], folder / module["path"])
-        self._head.to(self.model.device)
+        # The tokens that stand before and after every text, such as [CLS] and [SEP].
+        one, other = (self._tokenized("", word) for word in ("a", "the"))
+        self._opening, self._closing = _common_start(one, other), _common_start(one[::-1], other[::-1])[::-1]
+        self._unpooled = 0
+        if modules.prompt and not modules.pools_prompt:
+            self._unpooled = len(self.tokens("", None)) - len(self._closing)
 
     def tokens(self, text: str, most: int | None) -> list[int]:
-        text = self._prefix + text
-        return list(
-            self.tokenizer.encode(
-                text.lower() if self._lower_case else text, truncation=bool(most), max_length=most
-            )
-        )
+        return self.shortened(self._tokenized(self._modules.prompt, text), most)
+
+    def are_own(self, tokens: list[int]) -> bool:
+        """Whether this model's tokenizer could have made these ids. Another's would mean nothing here."""
+        opening, closing = self._opening, self._closing
+        if opening or closing:
+            return tokens[: len(opening)] == opening and tokens[len(tokens) - len(closing) :] == closing
+        in_range = all(0 <= token < len(self.tokenizer) for token in tokens)
+        return in_range and self.tokenizer.encode(self.tokenizer.decode(tokens)) == tokens
+
+    def shortened(self, tokens: list[int], most: int | None) -> list[int]:
+        """Only the text is cut, and not the tokens around it."""
+        if most is None or len(tokens) <= most:
+            return tokens
+        text = tokens[len(self._opening) : len(tokens) - len(self._closing)]
+        excess = min(len(tokens) - most, len(text))
+        kept = text[excess:] if self.tokenizer.truncation_side == "left" else text[: len(text) - excess]
+        return self._opening + kept + self._closing
 
     def encode(self, rows: list[list[int]]) -> NDArray[np.float32]:
         lengths = torch.tensor(list(map(len, rows)))
         mask = (torch.arange(int(lengths.max())) < lengths[:, None]).long().to(self.model.device)
         padded = [row + [self.tokenizer.pad_token_id or 0] * (mask.shape[1] - len(row)) for row in rows]
         with torch.inference_mode():
-            states = self.model(torch.tensor(padded, device=self.model.device), attention_mask=mask)[
-                0
-            ].float()
-            vectors = self._head(
-                torch.cat([_POOLINGS[name](states, mask[..., None]) for name in self._poolings], 1)
-            )
-            return np.asarray(
-                (torch.nn.functional.normalize(vectors) if self.normalised else vectors).cpu().numpy()
-            )
+            states = self.model(torch.tensor(padded, device=self.model.device), attention_mask=mask)[0]
+            mask[:, : self._unpooled] = 0
+            return np.asarray(self._modules.vectors(states.float(), mask).cpu().numpy())
 
-    def _add(self, kind: str, folder: Path) -> None:
-        if kind == "Pooling":
-            self._poolings = _pooling_names(config := _read(folder / "config.json"))
-            if self._prefix and not config.get("include_prompt", True):
-                raise ModelError("pooling that leaves out the model's prompt is not supported")
-        elif kind == "Dense":
-            config = _read(folder / "config.json")
-            dense = torch.nn.Linear(config["in_features"], config["out_features"], config["bias"])
-            weights = safetensors.torch.load_file(folder / "model.safetensors")
-            dense.load_state_dict({name.removeprefix("linear."): value for name, value in weights.items()})
-            self._head.extend([dense, getattr(torch.nn, config["activation_function"].rpartition(".")[2])()])
-        elif kind == "Normalize":
-            self.normalised = True
-        elif kind != "Transformer":
-            raise ModelError(f"the sentence-transformers module {kind} is not supported")
+    def _tokenized(self, prompt: str, text: str) -> list[int]:
+        if self._lower_case:
+            prompt, text = prompt.lower(), text.lower()
+        if not self._as_message:
+            return list(self.tokenizer.encode(prompt + text))
+        messages = [{"role": "system", "content": prompt}] * bool(prompt) + [
+            {"role": "user", "content": text}
+        ]
+        return list(
+            self.tokenizer.apply_chat_template(messages, sanitize_control_tokens=True, return_dict=False)
+        )
 
 
-def _pooling_names(config: dict[str, Any]) -> list[str]:
-    """Newer folders name their modes, and older ones have a flag for each."""
-    named = config.get("pooling_mode") or [
-        name
-        for name in _POOLINGS
-        if any(config.get(f"pooling_mode_{name}{end}") for end in ("", "_token", "_tokens"))
-    ]
-    return [name.removesuffix("_tokens") for name in ([named] if isinstance(named, str) else named)]
-
-
-def _read(file: Path) -> Any:
-    return json.loads(file.read_bytes()) if file.exists() else {}
+def _common_start(one: list[int], other: list[int]) -> list[int]:
+    return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]

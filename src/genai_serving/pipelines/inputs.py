@@ -4,8 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from genai_serving.body import Body
 from genai_serving.errors import InvalidRequestError, TooLongError
-from genai_serving.fields import Body, RepetitionPenalty, Temperature, Text, TokenCount, TopK, TopP, as_list
+from genai_serving.fields import RepetitionPenalty, Temperature, Text, TokenCount, TopK, TopP, as_list
 from genai_serving.generation import Json
 from genai_serving.pipelines import media
 from genai_serving.pipelines.loading import longest_input

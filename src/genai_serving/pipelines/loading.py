@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from genai_serving import machine
+from genai_serving.checkpoint import tokenizer_source, weights_variant
 from genai_serving.errors import ModelError, last_line
 from genai_serving.pipelines.prepacking import prepack
 from genai_serving.settings import Device, ModelSettings
@@ -47,7 +48,12 @@ def _read_model(folder: Path, settings: ModelSettings, default_class: str) -> An
     dtype = torch.float32 if device == "cpu" else "auto"
     with _loading(settings.model):
         model, report = _named(settings.model_class or default_class).from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            folder,
+            variant=weights_variant(folder),
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
     # transformers would fill them at random. Nothing here reads a base model's pooler.
     if missing := sorted(
@@ -58,8 +64,8 @@ def _read_model(folder: Path, settings: ModelSettings, default_class: str) -> An
 
 
 def load_tokenizer(folder: Path, settings: ModelSettings) -> Any:
-    source = settings.other_tokenizer or folder
-    with _loading(str(source)):
+    source = tokenizer_source(folder, settings.other_tokenizer)
+    with _loading(source):
         return _named(settings.tokenizer_class or "AutoTokenizer").from_pretrained(
             source, trust_remote_code=False
         )

@@ -2,27 +2,30 @@
 
 import gc
 import logging
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from genai_serving.errors import ModelError, last_line
 from genai_serving.manifest import Manifest
-from genai_serving.prepare.convert import convert
+from genai_serving.prepare.convert import ConversionError, convert
 from genai_serving.prepare.export import Export
 from genai_serving.prepare.measure import calibrate, divergence, logits_of, resources_for, sample_tokens
 from genai_serving.prepare.plan import Plan
 from genai_serving.prepare.quantise import quantise
+from genai_serving.prepare.reference import Reference
 from genai_serving.prepare.rewire import UnbatchableError, rewire
 from genai_serving.progress import stage
-from genai_serving.runners.base import Logits
+from genai_serving.runners.base import Logits, Runner
 from genai_serving.runners.loading import load_runner
 
 log = logging.getLogger(__name__)
 
-# Mean KL divergences, in nats per token. Rewiring changes only the rounding.
+# Mean KL divergences, in nats per token. Converting and rewiring change only the rounding.
 QUALITY_GATE = 0.05
-_REWIRING_TOLERANCE = 0.01
+_ROUNDING_TOLERANCE = 0.01
 
 _CANDIDATE_GRAPH = "candidate.onnx"
 _INT8_WEIGHTS = "int8.data"
@@ -30,14 +33,34 @@ _INT8_WEIGHTS = "int8.data"
 
 def build(source: Path, plan: Plan, origin: str, folder: Path) -> None:
     if plan.convert_to:
-        with stage(f"Converting the safetensors to {plan.convert_to} ONNX"):
-            convert(source, folder, plan.convert_to, plan.device)
+        manifest = _from_safetensors(source, plan, origin, folder)
     else:
         with stage("Copying the export"):
             Export(source).copy_to(folder)
-    export = Export(folder)
-    export.repair(source)
-    _Build(export, plan, origin).run().write(folder)
+        export = Export(folder)
+        export.repair(source)
+        manifest = _Build(export, plan, origin).run()
+    manifest.write(folder)
+
+
+def _from_safetensors(source: Path, plan: Plan, origin: str, folder: Path) -> Manifest:
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        scratch, plans = Path(name), {folder: plan}
+        if plan.convert_to == "int4":  # its rounding would hide a fault, so the check runs on an exact twin
+            plans = {scratch / "twin": replace(plan, convert_to="fp32", device="cpu")} | plans
+        with stage(f"Converting the safetensors to {plan.convert_to} ONNX"):
+            exports, reference = convert(source, plans, scratch)
+        builds = [_Build(export, plans[export.folder], origin) for export in exports]
+        with stage("Comparing it with transformers"):
+            difference = builds[0].divergence_from(reference)
+        if not difference <= _ROUNDING_TOLERANCE:
+            raise ConversionError(
+                source, f"the export's logits differ from transformers' (KL {difference:.3f})"
+            )
+        log.info(
+            "The conversion has KL %.4f from transformers, over %d tokens", difference, reference.longest
+        )
+    return builds[-1].run()
 
 
 class _Build:
@@ -59,12 +82,22 @@ class _Build:
                 self._reference = self._logits(export.architecture.graph)
             except (RuntimeError, ValueError, OSError) as error:
                 raise ModelError(f"the model does not load: {last_line(error)}") from error
+        self._graph = export.model
+        if plan.runner == "auto":
+            with stage("Rewiring the graph for batching"):
+                self._graph = self._batched() or export.model
+
+    def divergence_from(self, reference: Reference) -> float:
+        """Of the unquantised graph, on the runner that will serve it."""
+        graph = _CANDIDATE_GRAPH if self._manifest.runner == "batched" else self._export.architecture.graph
+        runner = self._runner(graph, reference.longest)
+        if runner.capacity.context < reference.longest:
+            raise ModelError(
+                f"too little memory is left to check the conversion on {reference.longest} tokens"
+            )
+        return reference.divergence_of(runner)
 
     def run(self) -> Manifest:
-        graph = self._export.model
-        if self._plan.runner == "auto":
-            with stage("Rewiring the graph for batching"):
-                graph = self._batched() or graph
         if self._plan.int8 != "never":
             with stage("Quantising to int8"):
                 quantised = self._quantised()
@@ -75,7 +108,7 @@ class _Build:
                 return self._manifest
         for name in (_CANDIDATE_GRAPH, _INT8_WEIGHTS):
             (self._folder / name).unlink(missing_ok=True)
-        ir.save(graph, self._export.graph_file)
+        ir.save(self._graph, self._export.graph_file)
         return self._manifest
 
     def _batched(self) -> ir.Model | None:
@@ -85,7 +118,7 @@ class _Build:
             rewire(model)
             ir.save(model, self._folder / _CANDIDATE_GRAPH)
             difference = divergence(self._reference, self._logits(_CANDIDATE_GRAPH))
-            if not difference <= _REWIRING_TOLERANCE:
+            if not difference <= _ROUNDING_TOLERANCE:
                 raise UnbatchableError(f"rewired, its logits differ (KL {difference:.3f})")
         except ModelError:
             raise
@@ -117,6 +150,9 @@ class _Build:
         ir.save(model, self._folder / _CANDIDATE_GRAPH, external_data=_INT8_WEIGHTS)
 
     def _logits(self, graph: str) -> Logits:
+        return logits_of(self._runner(graph, len(self._sample)), self._sample)
+
+    def _runner(self, graph: str, tokens: int) -> Runner:
         architecture = self._manifest.architecture.model_copy(update={"graph": graph})
         manifest = self._manifest.model_copy(update={"architecture": architecture})
-        return logits_of(load_runner(self._folder, manifest, resources_for(self._sample)), self._sample)
+        return load_runner(self._folder, manifest, resources_for(tokens))

@@ -8,7 +8,7 @@ from pathlib import Path
 from genai_serving import gpu
 from genai_serving.prepare.cache import prepare_into
 from genai_serving.prepare.source import find_source
-from genai_serving.prepare.store import copy_folder, digest, fill_once
+from genai_serving.prepare.store import RECIPE, copy_folder, digest, fill_once
 from genai_serving.settings import ModelSettings, Origin
 
 log = logging.getLogger(__name__)
@@ -34,4 +34,4 @@ def bundled(settings: ModelSettings) -> Path | None:
 def _folder(settings: ModelSettings) -> Path:
     fields = set(Origin.model_fields) - ({"device"} if settings.device == "cpu" else set())
     origin = settings.model_dump(include=fields, exclude_defaults=True)
-    return Path(sys.prefix) / "share" / "genai-serving" / digest(origin)
+    return Path(sys.prefix) / "share" / "genai-serving" / digest(RECIPE, origin)

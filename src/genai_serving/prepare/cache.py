@@ -6,12 +6,13 @@ from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
+from genai_serving.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
 from genai_serving.errors import ModelError
 from genai_serving.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.build import build
 from genai_serving.prepare.plan import check_prepared, make_plan, preferred_device
-from genai_serving.prepare.source import SENTENCE_MODULES, find_source
-from genai_serving.prepare.store import Fill, cached_folder, copy_folder, digest, fill_once
+from genai_serving.prepare.source import find_source
+from genai_serving.prepare.store import RECIPE, Fill, cached_folder, copy_folder, digest, fill_once
 from genai_serving.settings import ModelSettings
 from genai_serving.task_names import canonical_task
 
@@ -45,7 +46,10 @@ def prepare_into(out: Path, settings: ModelSettings) -> None:
             return False
         if (folder / MANIFEST).exists() and Manifest.read(folder).origin == origin:
             return True
-        raise ModelError(f"{out} already holds something else: remove it, or choose another folder")
+        raise ModelError(
+            f"{out} already holds something else, or an earlier release's work: "
+            "remove it, or choose another folder"
+        )
 
     fill_once(out.resolve(), fill, is_done)
     command = ["genai-serving", "serve", str(out), *(("--task", settings.task) if settings.task else ())]
@@ -59,7 +63,16 @@ def _recipe(settings: ModelSettings, source: Path | None) -> tuple[Path, str, Fi
     if (source / MANIFEST).exists():
         return source, check_prepared(source, settings).origin, partial(copy_folder, source)
     plan = make_plan(source, settings, device)
-    files = sorted(file for file in source.iterdir() if file.is_file())
-    fingerprint = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    origin = digest(FORMAT, astuple(plan), fingerprint)
+    origin = digest(FORMAT, RECIPE, astuple(plan), _fingerprint(source))
     return source, origin, partial(build, source, plan, origin)
+
+
+def _fingerprint(source: Path) -> list[tuple[object, ...]]:
+    """The hub's cache names a file by its content, which holds wherever that cache is mounted or copied."""
+    files = sorted(filter(Path.is_file, (*source.iterdir(), *source.glob(f"{NAMED_TEMPLATES}/*"))))
+    return [
+        (file.name, real.name)
+        if (real := file.resolve()).parent.name == "blobs"
+        else (real, real.stat().st_size, real.stat().st_mtime_ns)
+        for file in files
+    ]

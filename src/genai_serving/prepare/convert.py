@@ -1,39 +1,55 @@
-"""Safetensors to a GenAI export, by onnxruntime-genai's builder."""
+"""Safetensors to GenAI exports, with transformers' own results to check them against."""
 
-import os
+import json
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from genai_serving import extras
 from genai_serving.errors import ModelError, last_line
-from genai_serving.settings import Device
+from genai_serving.prepare.export import Export
+from genai_serving.prepare.plan import Plan
+from genai_serving.prepare.reference import Reference
 
-_BUILDER = "onnxruntime_genai.models.builder"
-_OPTIONS = ["--extra_options", "hf_token=false", "hf_remote=false", "windowed_kv_cache=false"]
+
+class ConversionError(ModelError):
+    def __init__(self, source: Path, reason: str) -> None:
+        super().__init__(
+            f"cannot convert {source}: {reason.rstrip('.')}. "
+            "To serve it on torch, give its task, such as text-generation"
+        )
 
 
-def convert(source: Path, out: Path, precision: str, device: Device) -> None:
-    """In a process of its own, which keeps torch, its memory and its noise out of the server."""
+def convert(source: Path, plans: dict[Path, Plan], scratch: Path) -> tuple[list[Export], Reference]:
+    """An export in each folder, by its plan. The plans differ only in precision and device."""
     extras.require("torch", "converting safetensors")
-    paths = ["-i", str(source.absolute()), "-o", str(out.absolute()), "-c", "cache"]
-    with tempfile.TemporaryDirectory(dir=out) as scratch:
-        builder = subprocess.run(
-            [sys.executable, "-m", _BUILDER, *paths, "-p", precision, "-e", device, *_OPTIONS],
-            cwd=scratch,
-            env=os.environ | {"HF_HUB_OFFLINE": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-    if builder.returncode < 0:
-        raise ModelError(f"converting {source} was killed by signal {-builder.returncode}: is memory short?")
-    if builder.returncode and last_line(builder.stderr).startswith("OSError"):
-        raise ModelError(f"cannot convert {source}: {last_line(builder.stderr)}")
-    if builder.returncode:
+    tokenizer = next(iter(plans.values())).tokenizer or str(source.absolute())
+    wanted = [(str(folder.absolute()), plan.convert_to, plan.device) for folder, plan in plans.items()]
+    _run_converter(source, [str(source.absolute()), tokenizer, wanted], scratch)
+
+    exports, reference = list(map(Export, plans)), Reference(scratch / "reference.npz")
+    for export in exports:
+        if not reference.install_rotary_tables(export.model.graph):
+            raise ConversionError(source, "the builder's graph has no place for its rotary scaling")
+        export.repair(scratch / "staged")
+    return exports, reference
+
+
+def _run_converter(source: Path, arguments: list[object], scratch: Path) -> None:
+    """In a process of its own, which keeps torch, its memory and its noise out of the server."""
+    converter = subprocess.run(
+        [sys.executable, "-P", "-m", f"{__package__}.converter"],
+        input=json.dumps(arguments),
+        cwd=scratch,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if converter.returncode < 0:
         raise ModelError(
-            f"cannot convert {source}: {last_line(builder.stderr).rstrip('.')}. "
-            "To serve it on torch, give its task"
+            f"converting {source} was killed by signal {-converter.returncode}: is memory short?"
         )
+    if converter.returncode and last_line(converter.stderr).startswith("OSError"):
+        raise ModelError(f"cannot convert {source}: {last_line(converter.stderr)}")
+    if converter.returncode:
+        raise ConversionError(source, last_line(converter.stderr))

@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from genai_serving.checkpoint import GENERATION_CONFIG, NAMED_TEMPLATES, read_config
 from genai_serving.errors import ModelError
 from genai_serving.manifest import Architecture
 from genai_serving.prepare.graph import attention_nodes, constant_of, nodes_of
@@ -14,14 +15,6 @@ from genai_serving.prepare.source import GENAI_CONFIG
 
 _TOKENIZER_FILES = ("tokenizer*", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
 _FLOAT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
-
-
-def read_config(file: Path) -> dict[str, Any]:
-    """An absent file is an empty configuration."""
-    try:
-        return dict(json.loads(file.read_bytes())) if file.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise ModelError(f"{file} is not a JSON object: {error}") from None
 
 
 class Export:
@@ -66,6 +59,9 @@ class Export:
             if Path(name).name != name or not (self.folder / name).is_file():
                 raise ModelError(f"the export in {self.folder} lacks its file {name}")
             shutil.copyfile(self.folder / name, folder / name)
+        for template in self.folder.glob(f"{NAMED_TEMPLATES}/*.jinja"):
+            (folder / NAMED_TEMPLATES).mkdir(exist_ok=True)
+            shutil.copyfile(template, folder / NAMED_TEMPLATES / template.name)
 
     def repair(self, source: Path) -> None:
         """Bring this export in line with the transformers configuration in `source`, in place."""
@@ -80,7 +76,9 @@ class Export:
         # These are ours to choose, and one of them would load a library that the export names.
         self.decoder["session_options"] = {"provider_options": []}
 
-        ends = read_config(source / "generation_config.json").get("eos_token_id")
+        if generation := read_config(source / GENERATION_CONFIG):
+            shutil.copyfile(source / GENERATION_CONFIG, self.folder / GENERATION_CONFIG)
+        ends = generation.get("eos_token_id")
         self.architecture.end_tokens = sorted({*self.architecture.end_tokens, *_as_list(ends)})
         ir.save(self.model, self.graph_file)
         (self.folder / GENAI_CONFIG).write_text(json.dumps(self.config, indent=2))

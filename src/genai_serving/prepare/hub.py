@@ -36,6 +36,10 @@ class HubRepo:
                 path = huggingface_hub.hf_hub_download(
                     self._name, str(file), revision=self._revision, local_files_only=self._offline
                 )
+            except errors.GatedRepoError:
+                raise ModelError(
+                    f"{self._name} is gated: accept its terms on the hub, and set HF_TOKEN to your token"
+                ) from None
             except Exception as error:
                 raise ModelError(f"cannot download {file} from {self._name}: {_reason(error)}") from None
         return Path(path).parent

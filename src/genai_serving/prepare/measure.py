@@ -26,8 +26,8 @@ def sample_tokens(name: str, folder: Path, model: Architecture) -> list[int]:
     return tokens[: min(_SAMPLE_TOKENS, model.context - 1, model.rotary_switch or model.context)]
 
 
-def resources_for(tokens: list[int]) -> Resources:
-    return Resources(max_batch=2, max_context=len(tokens) + 1)
+def resources_for(tokens: int) -> Resources:
+    return Resources(max_batch=2, max_context=tokens + 1)
 
 
 def logits_of(runner: Runner, tokens: list[int], chunk_tokens: int = _CHUNK_TOKENS) -> Logits:
@@ -59,7 +59,7 @@ def calibrate(export: Export, device: Device) -> dict[str, Floats]:
     ir.save(model, export.folder / tapped.graph)
 
     tokens = sample_tokens("calibration", export.folder, tapped)
-    runner = GenaiRunner(export.folder, tapped, device, resources_for(tokens))
+    runner = GenaiRunner(export.folder, tapped, device, resources_for(len(tokens)))
     (export.folder / tapped.graph).unlink()
     energy: dict[str, Floats] = {}
     for start in range(0, len(tokens), _CHUNK_TOKENS):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from genai_serving import gpu, machine
+from genai_serving.checkpoint import has_tokenizer, tokenizer_source
 from genai_serving.errors import ModelError
 from genai_serving.manifest import Manifest
 from genai_serving.prepare.export import Export
@@ -30,6 +31,8 @@ class Plan:
     convert_to: str | None
     int8: Literal["never", "if it passes the gate", "always"]
     runner: RunnerChoice
+    # The repo or folder of a tokenizer for safetensors that were saved without one.
+    tokenizer: str | None = None
 
 
 def preferred_device(settings: ModelSettings) -> Device:
@@ -49,7 +52,7 @@ def _warn_once(obstacle: str) -> None:
 
 
 def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
-    precision = settings.precision
+    precision, tokenizer = settings.precision, None
     if (source / GENAI_CONFIG).exists():
         export = Export(source)
         device = _device_for("cuda" if export.made_for_gpu else "cpu", source, settings)
@@ -60,6 +63,7 @@ def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
         convert_to, can_quantise = None, not export.made_for_gpu
         worthwhile = precision == "auto" and can_quantise and _int8_fits(export)
     else:
+        tokenizer = None if has_tokenizer(source) else tokenizer_source(source, settings.other_tokenizer)
         unquantised = "fp16" if device == "cuda" else "fp32"
         convert_to = unquantised if precision in ("auto", "int8") else precision
         can_quantise = device == "cpu"
@@ -68,10 +72,10 @@ def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
     if precision == "int8" and not can_quantise:
         raise ModelError("precision int8 is for the CPU: use device 'cpu', with safetensors or a CPU export")
     if precision == "int8":
-        return Plan(device, convert_to, "always", settings.runner)
+        return Plan(device, convert_to, "always", settings.runner, tokenizer)
     # The genai runner is chosen to get onnxruntime-genai's own behaviour, so its weights stay as they are.
     gated = worthwhile and settings.runner == "auto"
-    return Plan(device, convert_to, "if it passes the gate" if gated else "never", settings.runner)
+    return Plan(device, convert_to, "if it passes the gate" if gated else "never", settings.runner, tokenizer)
 
 
 def check_prepared(folder: Path, settings: ModelSettings) -> Manifest:

@@ -5,16 +5,17 @@ import posixpath
 from pathlib import Path, PurePosixPath
 
 from genai_serving import extras
+from genai_serving.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
 from genai_serving.errors import ModelError
 from genai_serving.manifest import MANIFEST
 from genai_serving.prepare.hub import HubRepo
 from genai_serving.progress import stage
-from genai_serving.settings import Device, ModelSettings
+from genai_serving.settings import REMOTE_SCHEME, Device, ModelSettings
 
 log = logging.getLogger(__name__)
 
 GENAI_CONFIG = "genai_config.json"
-SENTENCE_MODULES = "modules.json"
+_ADAPTER_CONFIG = "adapter_config.json"
 
 # Published folders are named for their target. Earlier words count for more.
 _FITTING_WORDS: dict[Device, tuple[str, ...]] = {"cpu": ("cpu",), "cuda": ("cuda", "gpu", "cpu")}
@@ -22,7 +23,9 @@ _FASTER_WORDS = ("int4", "acc-level-4")
 _SMALL_FILES = (
     "*config.json",
     "*token*.json",
-    "*.index.json",
+    "config_sentence_transformers.json",
+    "*.index*.json",
+    "tekken.json",
     "vocab.json",
     "merges.txt",
     "*.model",
@@ -37,10 +40,23 @@ _SAFETENSORS_FILES = (
     "*.spm",
     SENTENCE_MODULES,
 )
+_MERGE = "merge it with merge_and_unload(), and save the result in a folder of its own"
+_REMEDIES = {
+    _ADAPTER_CONFIG: f". It is a PEFT adapter: {_MERGE}",
+    "pytorch_model*.bin": ". Pickles are not read: load it in transformers, and call save_pretrained",
+    "*.gguf": ". GGUF is not read: name the model that it was made from",
+}
 
 
 def find_source(settings: ModelSettings, device: Device) -> Path:
     """A local folder with the model's files. From the hub, only those files are downloaded."""
+    folder = _find(settings, device)
+    if (folder / _ADAPTER_CONFIG).exists():  # transformers would apply it, and nothing here does
+        raise ModelError(f"{settings.model} holds a PEFT adapter: {_MERGE}")
+    return folder
+
+
+def _find(settings: ModelSettings, device: Device) -> Path:
     local = Path(settings.model).expanduser()
     if local.is_dir():
         if settings.revision:
@@ -53,16 +69,22 @@ def find_source(settings: ModelSettings, device: Device) -> Path:
     if local.exists() or settings.model.startswith((".", "/", "~")):
         raise ModelError(f"{settings.model} is not a folder")
 
+    if "://" in settings.model:
+        raise ModelError(
+            f"{settings.model}: outside an MLRun project, a model's URL starts with {REMOTE_SCHEME}"
+        )
+
     repo = HubRepo(settings.model, settings.revision)
     folder = _choose_folder(repo.files, settings, device)
     patterns = _EXPORT_FILES if folder / GENAI_CONFIG in repo.files else _SAFETENSORS_FILES
     needed = [file for file in repo.files if file.parent == folder and any(map(file.match, patterns))]
-    if folder / SENTENCE_MODULES in repo.files:  # each module has a numbered folder
-        modules = [
-            file for file in repo.files if file.parent.parent == folder and file.parent.match("[0-9]_*")
-        ]
-        needed = [file for file in modules if any(map(file.match, patterns))] + needed
-    elif patterns is _SAFETENSORS_FILES and not settings.task:
+    has_modules = folder / SENTENCE_MODULES in repo.files
+    inner = (NAMED_TEMPLATES, "[0-9]_*") if has_modules else (NAMED_TEMPLATES,)  # modules are numbered
+    below = [
+        file for file in repo.files if file.parent.parent == folder and any(map(file.parent.match, inner))
+    ]
+    needed = [file for file in below if any(map(file.match, patterns))] + needed
+    if patterns is _SAFETENSORS_FILES and not (has_modules or settings.task):
         extras.require("torch", "converting safetensors")  # before gigabytes are downloaded for nothing
     with stage(f"Fetching {settings.model}"):
         return repo.download(needed)
@@ -70,7 +92,7 @@ def find_source(settings: ModelSettings, device: Device) -> Path:
 
 def _holds_model(names: list[str]) -> bool:
     has_weights = any(PurePosixPath(name).match("model*.safetensors") for name in names)
-    return GENAI_CONFIG in names or ("config.json" in names and has_weights)
+    return GENAI_CONFIG in names or SENTENCE_MODULES in names or ("config.json" in names and has_weights)
 
 
 def _choose_folder(files: list[PurePosixPath], settings: ModelSettings, device: Device) -> PurePosixPath:
@@ -79,7 +101,13 @@ def _choose_folder(files: list[PurePosixPath], settings: ModelSettings, device: 
         names.setdefault(file.parent, []).append(file.name)
     folders = sorted(folder for folder in names if _holds_model(names[folder]))
     if not folders:
-        raise ModelError(f"{settings.model} holds neither a GenAI export ({GENAI_CONFIG}) nor safetensors")
+        remedies = (
+            remedy for pattern, remedy in _REMEDIES.items() if any(file.match(pattern) for file in files)
+        )
+        raise ModelError(
+            f"{settings.model} holds neither a GenAI export ({GENAI_CONFIG}) nor safetensors"
+            + next(remedies, "")
+        )
 
     asked = PurePosixPath(posixpath.normpath((settings.subfolder or "").replace("\\", "/").strip("/ ")))
     if asked in folders:

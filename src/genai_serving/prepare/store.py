@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +16,9 @@ from genai_serving.errors import ModelError
 log = logging.getLogger(__name__)
 
 Fill = Callable[[Path], None]
+
+# Part of every cached folder's name. Raise it when what earlier releases have cached is wrong or incomplete.
+RECIPE = 2
 
 
 def digest(*identity: object) -> str:
@@ -30,6 +34,10 @@ def cached_folder(kind: str, name: str, fill: Fill, check: Callable[[Path], obje
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "genai-serving"
     root = Path(os.environ.get("GENAI_SERVING_CACHE") or default).expanduser()
     folder = root / kind / name
+
+    with suppress(OSError, ModelError):  # with no lock, which a read-only volume could not hold
+        if check(folder):
+            return folder
 
     def is_whole(folder: Path) -> bool:
         try:
@@ -62,7 +70,7 @@ def _fill_atomically(folder: Path, fill: Fill) -> None:
     draft.mkdir()
     try:
         fill(draft)
-        for file in filter(Path.is_file, draft.iterdir()):
+        for file in filter(Path.is_file, draft.rglob("*")):
             with file.open("rb") as written:
                 os.fsync(written.fileno())
         draft.rename(folder)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from genai_serving.body import OpenBody
 from genai_serving.errors import ServingError, UnsupportedError, validated
 from genai_serving.events import Completion, Delta
-from genai_serving.fields import Body
 from genai_serving.generation import Chat, Json
 from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_json, read_within
@@ -22,7 +22,7 @@ from genai_serving.service import Model, Service
 Output = str | Json
 
 
-class PlainJob(Body):
+class PlainJob(OpenBody):
     messages: Annotated[Messages, BeforeValidator(as_messages)] = Field(
         validation_alias=AliasChoices("messages", "prompt")
     )
@@ -30,7 +30,7 @@ class PlainJob(Body):
     sampling_params: Parameters = Parameters()
 
 
-class OpenAiJob(Body):
+class OpenAiJob(OpenBody):
     openai_route: str
     openai_input: Json = {}
 

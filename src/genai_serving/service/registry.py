@@ -21,13 +21,16 @@ class Service:
         self.metrics = Metrics()
         self.models: dict[str, Model] = {}
         self.closing = False
-        self._aliases: dict[str, str] = {}
+        # By name, the repo or folder that a model was loaded from.
+        self._sources: dict[str, str] = {}
 
     def load(self, models: Mapping[str, ModelSettings]) -> Self:
         """Requests may also name a model as its settings do."""
         for name, settings in models.items():
-            self.add(name, load_backend(settings))
-            self._aliases[settings.model] = name
+            backend = load_backend(settings)
+            self._sources.pop(name, None)  # first, so that the old checkpoint's name never finds new weights
+            self.add(name, backend)
+            self._sources[name] = settings.model
         return self
 
     def add(self, name: str, backend: Backend, observer: Observer | None = None) -> Model:
@@ -38,7 +41,8 @@ class Service:
         """For one request. A lone model need not be named."""
         if name is None and len(self.models) == 1:
             (name,) = self.models
-        if model := self.models.get(name or "") or self.models.get(self._aliases.get(name or "", "")):
+        by_source = {source: each for each, source in self._sources.copy().items()}
+        if model := self.models.get(name or "") or self.models.get(by_source.get(name or "", "")):
             return replace(model)
         problem = "name a model" if name is None else f"there is no model {name!r}"
         raise UnknownModelError(f"{problem}; served here: {', '.join(self.models)}")

@@ -20,6 +20,7 @@ from genai_serving.text.replies import ReplyShape
 from genai_serving.text.template import Template, turns_of
 
 _PLACEHOLDER = "{prompt}"
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
 _DEFAULTS = ChatSettings()
 
 
@@ -50,7 +51,9 @@ class ChatFormat:
         # Some models keep a second template for chats with tools.
         plain, with_tools = (self._source(settings.chat_template, tools) for tools in (None, list[Any]()))
         self._plain = Template(tokenizer, plain)
-        self._with_tools = self._plain if with_tools == plain else Template(tokenizer, with_tools)
+        self._with_tools = (
+            self._plain if with_tools == plain else Template(tokenizer, with_tools, only_for_tools=True)
+        )
         if not self._plain.keeps(("user",)):
             raise ModelError(f"chat_template must hold {_PLACEHOLDER}, or be Jinja that writes `messages`")
         self._tool_format = tool_format(self._with_tools.source, settings.tool_call_parser)
@@ -85,11 +88,9 @@ class ChatFormat:
 
     def _encode_chat(self, chat: Chat) -> Encoded:
         template = self._with_tools if chat.tools else self._plain
-        if unread := [name for name in chat.template_variables if not template.reads(name)]:
-            raise InvalidRequestError(f"{', '.join(unread)}: not a variable of this model's chat template")
         tools = list(map(_definition, chat.tools))
         messages = self._fitted(chat.messages, tools, template)
-        options = chat.template_variables | {
+        options = self._variables(chat.template_variables, template) | {
             "tools": tools if tools and template.shows_tools else None,
             "add_generation_prompt": chat.ending == "new turn",
             "continue_final_message": chat.ending == "same turn",
@@ -102,6 +103,26 @@ class ChatFormat:
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             raise InvalidRequestError(f"the chat template refuses these messages: {error}") from None
         return Encoded(text, self._leading + tokens)
+
+    def _variables(self, given: Json, template: Template) -> Json:
+        """Those that the template reads. Any other must ask for what the model does anyway."""
+        read = {name: value for name, value in given.items() if template.reads(name)}
+        for name in given.keys() - read.keys():
+            switch = next(filter(template.reads, _THINKING_SWITCHES), None)
+            thought = self._thought or thought_format(template.source, None)
+            thinks = bool(thought or switch or template.reads("reasoning_effort"))
+            if name == "reasoning_effort" and (not thinks or given[name] == "medium"):
+                continue
+            if name not in _THINKING_SWITCHES and (name, given[name]) != ("reasoning_effort", "none"):
+                raise InvalidRequestError(f"{name}: not a variable of this model's chat template")
+            wanted = name in _THINKING_SWITCHES and bool(given[name])
+            if switch:
+                read.setdefault(switch, wanted)
+            elif wanted != thinks:
+                raise InvalidRequestError(
+                    f"{name}: this model {'always thinks' if thinks else 'does not think'}"
+                )
+        return read
 
     def _fitted(self, messages: list[Message], tools: list[Json], template: Template) -> list[Message]:
         if tools and not template.shows_tools:
@@ -124,9 +145,11 @@ class ChatFormat:
 
     def _source(self, given: str | None, tools: list[Any] | None) -> str:
         tokenizer = self.tokenizer
-        source = (
-            given or (tokenizer.chat_template and tokenizer.get_chat_template(tools=tools)) or _PLACEHOLDER
-        )
+        if isinstance(named := tokenizer.chat_template, dict) and not given and "default" not in named:
+            raise ModelError(
+                f"the model has no default chat template: set chat_template to one of {', '.join(named)}"
+            )
+        source = (named and tokenizer.get_chat_template(given, tools)) or given or _PLACEHOLDER
         if _PLACEHOLDER in source and "{%" not in source:
             self._leading = self._missing_bos(source)
             source = _as_jinja(source)

@@ -9,19 +9,13 @@ import llguidance.hf
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from transformers import TokenizersBackend
 
-from genai_serving.errors import FormatError
-from genai_serving.generation import Json, Pattern
+from genai_serving.errors import FormatError, UnfitAnswerError
+from genai_serving.events import Delta
+from genai_serving.generation import Constraint, Json, Pattern, ToolUse
 from genai_serving.text.formats import MARKERS, ToolFormat
 from genai_serving.text.replies import ReplyShape
-from genai_serving.text.trial import try_compiling
+from genai_serving.text.schemas.sandbox import Sandbox
 
-_JSON_STYLE = {
-    # A model that is denied its usual layout writes worse JSON, and one with no limit can write only spaces.
-    "whitespace_flexible": True,
-    "whitespace_pattern": r"[\x20\x09]|\x0A[\x20\x09]{0,32}",
-    # Otherwise a model that begins a \u escape can finish it only as a control character.
-    "json_allow_general_unicode_escapes": True,
-}
 _ANY_TEXT = "/(?s:.*)/"
 _MARKER = re.compile(f"({'|'.join(map(re.escape, MARKERS))})")
 
@@ -31,7 +25,8 @@ class Grammars:
         self, tokenizer: TokenizersBackend, vocab_size: int, end_tokens: frozenset[int], max_seconds: float
     ) -> None:
         self._tokenizer, self._vocab_size, self._end_tokens = tokenizer, vocab_size, end_tokens
-        self._max_seconds = max_seconds
+        self._sandbox = sandbox = Sandbox(max_seconds)
+        self._fitted = lru_cache(maxsize=32)(lambda constraints: sandbox.fit(json.loads(constraints)))
         self._added = tokenizer.get_added_vocab()
         self._compiled = lru_cache(maxsize=32)(self._compile)
 
@@ -41,14 +36,17 @@ class Grammars:
         size = max(self._vocab_size, len(self._tokenizer))
         return llguidance.hf.from_tokenizer(self._tokenizer, size, sorted(self._end_tokens))
 
-    def matcher(self, constraint: Json | Pattern | list[str] | None, shape: ReplyShape) -> LLMatcher:
+    def matcher(self, constraint: Constraint | None, shape: ReplyShape) -> LLMatcher:
         """Shared between requests: copy it before use."""
         rules: list[str] = []
-        answers = [] if constraint is None else [_expression(constraint)]
-        given = list(answers)
-        if use := shape.tool_use:
-            given += [_expression(tool.parameters) for tool in use.tools]
-            calls = self._calls(shape, rules)
+        use = shape.tool_use
+        given = [] if constraint is None else [_portable(constraint)]
+        expressions = self._fitted(
+            json.dumps(given + [tool.parameters for tool in (use.tools if use else ())])
+        )
+        answers = expressions[: len(given)]
+        if use:
+            calls = self._calls(shape, expressions[len(given) :], rules)
             if use.required:
                 answers = [calls]
             else:
@@ -59,13 +57,27 @@ class Grammars:
             start = (
                 f"{rest} {start}" if shape.thinking else f"({self._literal(thought.opener)} {rest})? {start}"
             )
-        return self._compiled("\n".join([f"start: {start}", *rules]), tuple(given))
+        return self._compiled("\n".join([f"start: {start}", *rules]))
 
-    def _calls(self, shape: ReplyShape, rules: list[str]) -> str:
+    def check(self, answer: Delta, constraint: Constraint | None, use: ToolUse | None) -> None:
+        """A grammar leaves out what it cannot express, and a stop string can end an answer anywhere."""
+        schemas = {tool.name: tool.parameters for tool in (use.tools if use else ())}
+        for call in answer.calls:
+            if fault := self._sandbox.fault_in(call.text, schemas[call.name]):
+                raise UnfitAnswerError(f"the model's call of {call.name}", fault, answer.stop_reason)
+        if answer.calls:
+            return
+        if use and use.required:
+            raise UnfitAnswerError("the model's answer", "it has no call", answer.stop_reason)
+        if constraint is not None and (fault := self._sandbox.fault_in(answer.text, _portable(constraint))):
+            raise UnfitAnswerError("the model's answer", fault, answer.stop_reason)
+
+    def _calls(self, shape: ReplyShape, arguments: list[str], rules: list[str]) -> str:
         form, use = shape.tool_format, shape.tool_use
         assert use
         each = (
-            f"{self._literal(form.head_of(tool.name))} {_expression(tool.parameters)}" for tool in use.tools
+            f"{self._literal(form.head_of(tool.name))} {expression}"
+            for tool, expression in zip(use.tools, arguments, strict=True)
         )
         rules.append(f"call: ({' | '.join(each)}) {self._literal(form.tail)}")
         more = f"({self._literal(form.between)} call)*" if use.parallel else ""
@@ -97,18 +109,18 @@ class Grammars:
             if part
         )
 
-    def _compile(self, lark: str, given: tuple[str, ...]) -> LLMatcher:
-        try_compiling(given, self._max_seconds)
+    def _compile(self, lark: str) -> LLMatcher:
         grammar, limits = LLMatcher.grammar_from_lark(lark), LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(self.vocabulary, grammar, log_level=0, limits=limits)
         if matcher.is_error():
-            raise FormatError(re.sub(r"^(at \d+\(\d+\): )+", "", matcher.get_error()))
+            raise FormatError(matcher.get_error())
         return matcher
 
 
-def _expression(constraint: Json | Pattern | list[str]) -> str:
+def _portable(constraint: Constraint) -> Json | str:
+    """A schema, or an expression in Lark."""
     if isinstance(constraint, Pattern):
         return f"/{llguidance.regex_to_lark(constraint.regex, '')}/"
     if isinstance(constraint, list):
         return f"({' | '.join(json.dumps(choice, ensure_ascii=False) for choice in constraint)})"
-    return f"%json {json.dumps(constraint | {'x-guidance': _JSON_STYLE})}"
+    return constraint

@@ -28,8 +28,9 @@ _NOT_VARIABLES = {"messages", *inspect.signature(TokenizersBackend.apply_chat_te
 
 
 class Template:
-    def __init__(self, tokenizer: TokenizersBackend, source: str) -> None:
+    def __init__(self, tokenizer: TokenizersBackend, source: str, *, only_for_tools: bool = False) -> None:
         self._tokenizer, self.source = tokenizer, source
+        self._always = {"tools": [_PROBE_TOOL]} if only_for_tools else {}
         self.keeps = lru_cache(maxsize=256)(self._shows_every_turn)
         self.shows_tools = "probe_tool" in self._probe([_turn(0, "user")], tools=[_PROBE_TOOL])
         self.shows_names = "probe_name" in self._probe([_turn(0, "user") | {"name": "probe_name"}])
@@ -74,7 +75,7 @@ class Template:
 
     def _probe(self, messages: list[Message], **options: Any) -> str:
         try:
-            return self.render(messages, add_generation_prompt=True, **options)
+            return self.render(messages, add_generation_prompt=True, **self._always | options)
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(f"chat_template is not valid Jinja: {error}") from None
         except (jinja2.TemplateError, TypeError):

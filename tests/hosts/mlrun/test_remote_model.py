@@ -1,9 +1,11 @@
 import json
 
 import pytest
+from mlrun.datastore.datastore_profile import OpenAIProfile, register_temporary_client_datastore_profile
 
+from genai_serving.errors import ModelError
 from genai_serving.mlrun import remote_step
-from tests.support.upstream import failing_upstream
+from tests.support.upstream import failing_upstream, scripted_upstream
 
 ANSWER = "The capital of France is Paris."
 FRANCE = {"land": "France"}
@@ -92,3 +94,32 @@ def test_without_a_key_it_says_so_and_a_functions_secret_will_do(load_project, m
     assert (response.status_code, "OPENAI_API_KEY" in response.body) == (503, True)
     fn.with_secrets("inline", {"OPENAI_API_KEY": "sk-from-a-file\n"})
     assert fn.to_mock_server().test("/v2/models/gpt/infer", body)["output"]["answer"]
+
+
+@pytest.mark.parametrize("mechanism", ["asyncio", "dedicated_process"])
+def test_a_profile_gives_the_server_and_the_key(with_prompt, monkeypatch, mechanism):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-of-another-key")
+    with scripted_upstream() as upstream:
+        profile = OpenAIProfile(name="azure", api_key="sk-profile", base_url=upstream.base_url, timeout=5.0)
+        register_temporary_client_datastore_profile(profile)
+        upstream.says({"choices": [{"message": {"content": "Paris"}, "finish_reason": "stop"}]})
+        assert (
+            with_prompt("RemoteModel", "ds://azure/org/gpt", mechanism)(FRANCE)["output"]["answer"] == "Paris"
+        )
+    assert (upstream.headers["Authorization"], upstream.body["model"]) == ("Bearer sk-profile", "org/gpt")
+    assert "OpenAI-Organization" not in upstream.headers
+
+
+def test_a_profile_in_the_project_and_one_that_is_missing(load_project, server):
+    register_temporary_client_datastore_profile(OpenAIProfile(name="own", base_url=f"{server.url}/v1"))
+    mock = load_project(models={"gpt": "ds://own/onnx"}).get_function("genai-serving").to_mock_server()
+    assert mock.test("/v1/completions", {"prompt": "Hi", "max_tokens": 1})["choices"]
+    with pytest.raises(ModelError, match="register_datastore_profile"):
+        load_project(models={"gpt": "ds://none/onnx"}).get_function("genai-serving").to_mock_server()
+
+
+def test_options_are_not_taken_for_the_graphs_own_data(with_prompt):
+    invoke = with_prompt("RemoteModel")
+    assert invoke(FRANCE | {"context": "mine", "step": 3})["output"]["answer"] == ANSWER
+    assert "did you mean temperature" in invoke(FRANCE | {"temprature": 1}, silent=True).body
+    assert "typical_p: not supported" in invoke(FRANCE | {"typical_p": 0.5}, silent=True).body

@@ -65,6 +65,11 @@ def test_temperature_one_samples_and_a_seed_repeats(chat):
     assert first == again != other
 
 
+def test_a_seed_of_minus_one_is_none(chat):
+    story = [{"role": "user", "content": "Tell me a story."}]
+    assert len({text(chat(story, temperature=2, seed=-1, max_tokens=8)) for _ in range(3)}) > 1
+
+
 @pytest.mark.parametrize("model", ["onnx"])
 def test_seeded_and_greedy_answers_do_not_depend_on_load(chat):
     def story(seed):
@@ -98,7 +103,7 @@ def test_a_reply_can_be_sent_back_and_its_kv_is_reused(chat):
         ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools.0.type"),
         ({"tool_choice": "required"}, "there are no tools"),
         ({"web_search_options": {}}, "web_search_options: not supported"),
-        ({"reasoning_effort": "high"}, "reasoning_effort: not a variable"),
+        ({"extra_body": {"enable_thinking": True}}, "enable_thinking: this model does not think"),
         ({"top_logprobs": 2}, "needs logprobs"),
         ({"logit_bias": {"99999": 1}}, "logit_bias has the token id 99999"),
         ({"extra_body": {"chat_template": "{{ 1 }}"}}, "chat_template: not supported"),

@@ -4,6 +4,8 @@ import openai
 import pytest
 import transformers
 
+from genai_serving.server import Server
+
 TEXTS = ["A cat sat on the mat.", "Hi", "The committee met again. " * 30, "Ünïcode 東京"]
 
 
@@ -39,7 +41,7 @@ def test_every_form_of_input_and_encoding(embed, server):
 
 
 def test_a_long_input_is_cut_only_on_request(embed):
-    with pytest.raises(openai.BadRequestError, match=r"302 tokens.*256"):
+    with pytest.raises(openai.BadRequestError, match=r"input\.1: .*302 tokens.*256"):
         embed(["short", "word " * 300])
     np.testing.assert_allclose(
         embed("word " * 300, extra_body={"truncate_prompt_tokens": -1}), embed("word " * 254), atol=1e-6
@@ -47,7 +49,7 @@ def test_a_long_input_is_cut_only_on_request(embed):
 
 
 @pytest.mark.parametrize(
-    ("given", "options"), [([], {}), ([[]], {}), ([10**6], {}), ("a", {"dimensions": 385})]
+    ("given", "options"), [([], {}), ([[]], {}), ([101, 10**6, 102], {}), ("a", {"dimensions": 385})]
 )
 def test_bad_requests(embed, given, options):
     with pytest.raises(openai.BadRequestError):
@@ -60,3 +62,29 @@ def test_a_route_that_the_model_cannot_serve_is_a_501(client, chat):
     assert refusal.value.status_code == 501
     with pytest.raises(openai.InternalServerError, match="it is an embedding model"):
         chat(model="minilm", stream=True)
+
+
+# "A cat sat on the mat." as OpenAI's tokenizer might have it: within this model's range, and beyond.
+@pytest.mark.parametrize("foreign", [[32, 8415, 7731, 389, 279, 5634, 13], [99_999]])
+def test_another_tokenizers_ids_are_refused(embed, foreign):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embed([foreign])
+
+
+def test_ids_are_cut_as_their_text_is(embed, server):
+    body = {"model": "minilm", "prompt": TEXTS[2]}
+    tokens, cut = (
+        httpx.post(f"{server.url}/tokenize", json=body).json()["tokens"],
+        {"truncate_prompt_tokens": 9},
+    )
+    np.testing.assert_allclose(embed(tokens, extra_body=cut), embed(TEXTS[2], extra_body=cut), atol=1e-6)
+
+
+def test_truncation_can_be_the_models_setting(embed):
+    with Server("sentence-transformers/all-MiniLM-L6-v2", name="m", truncate_prompt_tokens=-1) as server:
+        url, long = server.start(), "word " * 300
+        vector = httpx.post(f"{url}/v1/embeddings", json={"input": long}).json()["data"][0]["embedding"]
+        np.testing.assert_allclose([vector], embed("word " * 254), atol=1e-6)
+        assert httpx.post(f"{url}/v2/models/m/infer", json={"inputs": [long]}).json()["outputs"] == [vector]
+        whole = {"inputs": [long], "parameters": {"truncation": False}}
+        assert httpx.post(f"{url}/v2/models/m/infer", json=whole).status_code == 400

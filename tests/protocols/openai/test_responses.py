@@ -72,7 +72,7 @@ def test_thinking_is_its_own_item_and_field(server, client, smol, script):
     ("options", "cause"),
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id: not supported"),
-        ({"store": True}, "store"),
+        ({"conversation": "conv_1"}, "conversation: not supported"),
         ({"include": ["message.output_text.logprobs"]}, "include"),
         ({"tools": [{"type": "web_search"}]}, "tools.0.type"),
         ({"input": [{"type": "item_reference", "id": "1"}]}, "item_reference"),
@@ -81,3 +81,7 @@ def test_thinking_is_its_own_item_and_field(server, client, smol, script):
 def test_what_needs_state_is_refused_by_name(client, options, cause):
     with pytest.raises(openai.BadRequestError, match=cause):
         client.responses.create(**{"model": "onnx", "input": QUESTION} | options)
+
+
+def test_a_wish_to_store_is_accepted_and_the_reply_says_that_nothing_was(client):
+    assert client.responses.create(model="onnx", input="Hi", max_output_tokens=1, store=True).store is False

@@ -109,3 +109,21 @@ def test_the_older_function_fields(chat):
         {"role": "function", "name": "clock", "content": "9"},
     ]
     assert chat(history).choices[0].message.content
+
+
+@pytest.mark.parametrize("model", ["onnx"])
+def test_a_call_that_was_cut_short_can_be_sent_back(chat, client, script):
+    said, question = script(TWO_CALLS), {"role": "user", "content": "?"}
+    cut = [chat(tools=TOOLS, max_tokens=count).choices[0].message for count in range(17, 25)]
+    arguments = {message.tool_calls[0].function.arguments for message in cut if message.tool_calls}
+    assert {'{"city', '{"city": "Os'} <= arguments
+    for message in cut:
+        assert chat([question, message, question], tools=TOOLS, max_tokens=len(said)).choices
+
+    first = client.responses.create(
+        model="onnx", input="?", tools=[{"type": "function"} | WEATHER], max_output_tokens=22
+    )
+    assert (first.status, first.output[-1].type) == ("incomplete", "function_call")
+    assert client.responses.create(
+        model="onnx", input=[question, *first.output, question], max_output_tokens=1
+    ).output

@@ -31,7 +31,7 @@ def test_generate_and_its_stream(http, model):
         "\n\n"
     )
     assert [json.loads(frame[6:])["text_output"] for frame in frames if frame] == ["The", " capital", " of"]
-    assert http.post(f"/v2/models/{model}/generate_stream", json=body | {"best": 1}).status_code == 400
+    assert http.post(f"/v2/models/{model}/generate_stream", json=body | {"best_of": 2}).status_code == 400
 
 
 def test_bytes_tensors(http, model):

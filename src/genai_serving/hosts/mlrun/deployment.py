@@ -1,11 +1,12 @@
 """What a serving function needs in order to start, and to batch, on a cluster."""
 
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from mlrun.runtimes.mounts import mount_pvc
 from mlrun.runtimes.nuclio.function import AsyncSpec
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 from genai_serving.errors import ModelError, validated
 from genai_serving.hosts.mlrun import gateway, image
@@ -13,11 +14,25 @@ from genai_serving.hosts.mlrun.arguments import SETTINGS_BY_CLASS
 from genai_serving.hosts.mlrun.graph import steps_of
 from genai_serving.hosts.mlrun.inventory import LIMITS
 from genai_serving.hosts.mlrun.logs import hide_noise
-from genai_serving.policy import Limits
+from genai_serving.policy import MB, Limits
 from genai_serving.settings import ModelSettings
 
 _VOLUME = "/mnt/genai-serving"
 VOLUME_ENVIRONMENT = {"HF_HUB_CACHE": f"{_VOLUME}/hub", "GENAI_SERVING_CACHE": f"{_VOLUME}/cache"}
+
+
+def _cores(cpu: Any) -> Any:
+    thousandths = re.fullmatch(r"(\d+) ?m", str(cpu).strip())
+    return int(thousandths[1]) / 1000 if thousandths else cpu
+
+
+def _quantity(memory: Any) -> str:
+    """As Kubernetes spells it, for which `10GB` is an error and `512m` is half a byte."""
+    if sized := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(I?)B?", text := str(memory).strip().upper()):
+        return sized[1] + (f"{sized[2]}i" if sized[3] else sized[2].replace("K", "k"))
+    if text.isdecimal() and int(text) >= MB:
+        return text
+    raise ValueError("should be a size with its unit, such as 10Gi")
 
 
 class Deployment(BaseModel):
@@ -27,8 +42,8 @@ class Deployment(BaseModel):
     image: str | None = None
     # A persistent volume claim. With one, models are prepared at the first start and not in the image.
     volume: str | None = None
-    cpu: PositiveFloat = 4
-    memory: str = "10Gi"
+    cpu: Annotated[PositiveFloat, BeforeValidator(_cores)] = 4
+    memory: Annotated[str, BeforeValidator(_quantity)] = "10Gi"
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt = 4
     readiness_seconds: PositiveInt = 1800

@@ -12,13 +12,13 @@ from typing import Any
 
 import mlrun
 import nuclio_sdk
-import yaml
 from pydantic_core import to_json
 from starlette.responses import Response, StreamingResponse
 
 from genai_serving.errors import ModelError
 from genai_serving.generation import Json
 from genai_serving.hosts.mlrun.deployment import VOLUME_ENVIRONMENT
+from genai_serving.hosts.mlrun.parameters import check_file
 from genai_serving.hosts.mlrun.project import FUNCTION
 from genai_serving.hosts.mlrun.termination import end_graph
 from genai_serving.protocols.wire import Call
@@ -31,11 +31,13 @@ def load_function(folder: Path, more_models: dict[str, Json]) -> Any:
     if not (folder / "project.yaml").is_file():
         raise ModelError(f"{folder} has no project.yaml")
     mlrun.utils.logger.set_logger_level("ERROR")
+    check_file(folder / "project.yaml")  # before MLRun, which has only a traceback for some mistakes
     try:
         project = mlrun.load_project(str(folder.absolute()), save=False, run_setup=False)
-    except (UnicodeDecodeError, yaml.YAMLError) as error:
-        raise ModelError(f"{folder / 'project.yaml'} is not YAML in UTF-8: {error}") from None
-    project.spec.params["models"] = (project.get_param("models") or {}) | more_models
+    except ValueError as error:  # such as a name that MLRun does not allow
+        raise ModelError(f"{folder / 'project.yaml'}: {error}") from None
+    if isinstance(listed := project.get_param("models") or {}, dict):
+        project.spec.params["models"] = listed | more_models
     return project.setup(save=False).get_function(FUNCTION)
 
 

@@ -1,19 +1,20 @@
 """From a project's parameters to its function."""
 
-import difflib
+from pathlib import Path
 from typing import Any
 
 from mlrun.datastore.model_provider.model_provider import UsageResponseKeys
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from genai_serving.errors import ModelError, validated
 from genai_serving.generation import Json
 from genai_serving.hosts.mlrun import graph
 from genai_serving.hosts.mlrun.deployment import Deployment, make_deployable
 from genai_serving.hosts.mlrun.no_api import remember_artifacts
-from genai_serving.hosts.mlrun.remote_model import HUB_SCHEME, RemoteModel
+from genai_serving.hosts.mlrun.parameters import check_file, read_parameters
+from genai_serving.hosts.mlrun.remote_model import RemoteModel
 from genai_serving.protocols.v2.search_options import SearchOptions
-from genai_serving.settings import REMOTE_SCHEME, ModelSettings
+from genai_serving.settings import HUB_SCHEME, PROFILE_SCHEME, REMOTE_SCHEME, ModelSettings
 
 FUNCTION = "genai-serving"
 
@@ -34,22 +35,12 @@ class RemoteEntry(BaseModel):
     execution_mechanism: str = "asyncio"
 
 
-class Parameters(Deployment):
-    """A project's other parameters are its owner's."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    models: dict[str, str | Json] = Field(min_length=1)
-    tracking: bool = False
-
-
 def set_function(project: Any, source: str) -> Any:
     """`project.yaml` cannot keep a function's graph, so this builds it at every load."""
     remember_artifacts()
-    for name in project.spec.params.keys() - Parameters.model_fields.keys():
-        if meant := difflib.get_close_matches(name.lower(), Parameters.model_fields, cutoff=0.85):
-            raise ModelError(f"the parameter {name} would do nothing: did you mean {meant[0]}?")
-    parameters = validated(Parameters, project.spec.params, ModelError)
+    for file in Path(project.spec.context, project.spec.subpath or "").glob("project.y*ml"):
+        check_file(file)
+    parameters = read_parameters(project.spec.params)
     function = project.set_function(source, name=FUNCTION, kind="serving")
     graph.set_graph(function)
     for name, entry in parameters.models.items():
@@ -70,7 +61,7 @@ def set_function(project: Any, source: str) -> Any:
 def _add_model(function: Any, name: str, entry: Json, *, gpu: bool) -> None:
     if "/" in name:
         raise ModelError("a model's name in MLRun cannot have a slash")
-    if "prompt" in entry or str(entry.get("model")).startswith((REMOTE_SCHEME, HUB_SCHEME)):
+    if "prompt" in entry or str(entry.get("model")).startswith((REMOTE_SCHEME, HUB_SCHEME, PROFILE_SCHEME)):
         _add_remote(function, name, validated(RemoteEntry, entry, ModelError))
         return
     local = validated(LocalEntry, entry, ModelError)

@@ -9,31 +9,36 @@ import mlrun
 from mlrun.serving.states import LLModel
 from mlrun.utils.helpers import get_data_from_path, set_data_by_path
 
+from genai_serving import known_options
 from genai_serving.backends.base import Backend
 from genai_serving.backends.loading import load_backend
 from genai_serving.backends.remote import RemoteBackend
+from genai_serving.backends.remote_events import finish_reason
 from genai_serving.errors import InvalidRequestError, ModelError
 from genai_serving.generation import Json
 from genai_serving.hosts import blocking
+from genai_serving.hosts.mlrun.profiles import Provider, provider_of
 from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_json
 from genai_serving.protocols.openai.chat import ChatBody
 from genai_serving.protocols.wire import Reply
 from genai_serving.service import Model, Service
-from genai_serving.settings import REMOTE_SCHEME, ModelSettings
+from genai_serving.settings import HUB_SCHEME, PROFILE_SCHEME, REMOTE_SCHEME, ModelSettings
+from genai_serving.spelling import Spelling
 
 CHAT = "/v1/chat/completions"
-HUB_SCHEME = "huggingface://"
 # Other fields of a body only travel through the graph.
-_OPTIONS = ChatBody.model_fields.keys() - {"model", "messages", "user", "metadata"} | {
-    "max_new_tokens",
-    "do_sample",
-}
+_OPTIONS = {*ChatBody.field_names(), *known_options.GENERATION} - {"model", "messages", "user", "metadata"}
+# A graph's own data can resemble a short name by chance.
+_SPELLING = Spelling(
+    name for name in ChatBody.field_names() & _OPTIONS if "_" in name or name == "temperature"
+)
 
 
 class RemoteModel(LLModel):  # type: ignore[misc]
     """
-    :param model_url:     `openai://<model>` or `huggingface://<repo>`; by default that of the model artifact
+    :param model_url:     `openai://<model>`, `huggingface://<repo>` or `ds://<profile>/<model>`;
+                          by default that of the model artifact
     :param secret_prefix: the secrets are named `<prefix>_API_KEY`, `<prefix>_BASE_URL` and so on
     """
 
@@ -58,19 +63,32 @@ class RemoteModel(LLModel):  # type: ignore[misc]
 
     @cached_property
     def backend(self) -> Backend:
-        url = str(self.model_url or getattr(self.model_artifact, "model_url", None))
+        url, own = self._provider.url, self._provider.secrets
         if url.startswith(HUB_SCHEME):
-            return load_backend(ModelSettings(model=url.removeprefix(HUB_SCHEME), task="text-generation"))
+            if unused := [k for k, v in own.items() if v and k != "HF_DEVICE" and v != "text-generation"]:
+                names = ", ".join(name.removeprefix("HF_").lower() for name in unused)
+                raise ModelError(f"{names}: not supported in the profile of {self.name}")
+            model, device = url.removeprefix(HUB_SCHEME), own.get("HF_DEVICE", "auto")
+            return load_backend(ModelSettings(model=model, task="text-generation", device=device))
         if not url.startswith(REMOTE_SCHEME):
             raise ModelError(
-                f"{self.name} needs a model URL that starts with {REMOTE_SCHEME} or {HUB_SCHEME}"
+                f"{self.name} needs a model URL that starts with {REMOTE_SCHEME} or {HUB_SCHEME}, "
+                f"or with {PROFILE_SCHEME} and a profile of either kind"
             )
+        if own and self.secret_prefix:
+            raise ModelError(f"secret_prefix: not supported for {self.name}, whose profile has its secrets")
         settings = ModelSettings(
             model=url, **({"secret_prefix": self.secret_prefix} if self.secret_prefix else {})
         )
         return RemoteBackend(
-            settings, lambda key: mlrun.get_secret_or_env(key, self.secrets), self._model_config()
+            settings,
+            lambda key: own.get(key, mlrun.get_secret_or_env(key, self.secrets)),
+            self._model_config(),
         )
+
+    @cached_property
+    def _provider(self) -> Provider:
+        return provider_of(str(self.model_url or getattr(self.model_artifact, "model_url", None)))
 
     @cached_property
     def served(self) -> Model:
@@ -100,9 +118,10 @@ class RemoteModel(LLModel):  # type: ignore[misc]
             if chat.get("stream") or chat.get("n", 1) != 1:
                 raise InvalidRequestError("stream and n: not supported here, where there is one whole answer")
             reply = await routes.post(replace(self.served, observer=None), routes.find("POST", CHAT)[0], chat)
+            assert isinstance(reply, Reply)
+            finish_reason(reply.body["choices"][0])  # the output has no place to say that it was broken off
         except Exception as failure:
             reply = Reply.of(failure)
-        assert isinstance(reply, Reply)
         if reply.status != 200:
             return {**reply.body, "status": reply.status, "headers": dict(reply.headers)}
         message = reply.body["choices"][0]["message"]
@@ -110,7 +129,8 @@ class RemoteModel(LLModel):  # type: ignore[misc]
         set_data_by_path(
             self._result_path,
             body,
-            {"answer": message.get("content"), "usage": reply.body.get("usage")} | calls,
+            {"answer": message.get("refusal") or message.get("content"), "usage": reply.body.get("usage")}
+            | calls,
         )
         return dict(body)
 
@@ -118,7 +138,11 @@ class RemoteModel(LLModel):  # type: ignore[misc]
         """The chat completion that an `infer` body asks for."""
         fields = read_json(get_data_from_path(self._input_path, body))
         placeholders = self._placeholders()
-        options = {name: fields[name] for name in fields.keys() & _OPTIONS - set(placeholders.values())}
+        free = fields.keys() - placeholders.keys() - set(placeholders.values())
+        for name in free - _OPTIONS:
+            if meant := _SPELLING.meant_by(str(name)):
+                raise InvalidRequestError(f"{name}: not supported; did you mean {meant}?")
+        options = {name: fields[name] for name in free & _OPTIONS}
         chat = self._model_config() | self._config | options
         if not self.backend.relays:  # prompt artifacts for these use transformers' names
             chat |= {"max_tokens": chat.pop("max_new_tokens")} if "max_new_tokens" in chat else {}

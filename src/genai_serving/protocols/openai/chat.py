@@ -29,7 +29,8 @@ class ChatBody(GenerationBody, Conversation):
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:
-        self.max_tokens = self.max_completion_tokens or self.max_tokens
+        if self.max_completion_tokens:
+            self.max_tokens = self.max_completion_tokens
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs needs logprobs: true")
         return self.check_limits()
@@ -41,7 +42,7 @@ class ChatBody(GenerationBody, Conversation):
 
 async def complete(model: Model, data: Json) -> Reply | Stream:
     """The next message of a chat."""
-    body = validated(ChatBody, data)
+    body = validated(ChatBody, data).inherit(model.backend.sampling_defaults)
     events, renderer = model.generate(body.chat_request()), _ChatRenderer(model, body)
     return (
         await stream_to_done(renderer.chunks(events)) if body.stream else Reply(await renderer.whole(events))

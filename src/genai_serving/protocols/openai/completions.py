@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from genai_serving.concurrency import all_of, merged
+from genai_serving.batches import gather_inputs, merge_inputs
 from genai_serving.errors import validated
 from genai_serving.events import Delta, Event, Logprob, Started, Usage, collect
 from genai_serving.fields import TextsOrTokens, only
@@ -50,7 +50,7 @@ class CompletionBody(GenerationBody):
 async def complete(model: Model, data: Json) -> Reply | Stream:
     """The continuation of each prompt."""
     # Here null lifts the default limit, where elsewhere it means the default.
-    body = validated(CompletionBody, data)
+    body = validated(CompletionBody, data).inherit(model.backend.sampling_defaults)
     if data.get("max_tokens", 0) is None:
         body.max_tokens = None
     streams, renderer = list(map(model.generate, body.requests())), _CompletionRenderer(model, body)
@@ -71,7 +71,7 @@ class _CompletionRenderer(Renderer):
         self._offsets: dict[int, int] = {}
 
     async def whole(self, streams: list[Events]) -> Json:
-        completions = await all_of(map(collect, streams))
+        completions = await gather_inputs("prompt", list(map(collect, streams)))
         self._started = {number: done.started for number, done in enumerate(completions)}
         choices = [
             self._choice(number, delta) for number, done in enumerate(completions) for delta in done.choices
@@ -81,7 +81,7 @@ class _CompletionRenderer(Renderer):
     async def chunks(self, streams: list[Events]) -> AsyncGenerator[Json, None]:
         so_far = total = Usage()
         held: list[Json] = []
-        async with aclosing(merged([_numbered(*each) for each in enumerate(streams)])) as events:
+        async with aclosing(merge_inputs("prompt", streams)) as events:
             async for number, event in events:
                 if isinstance(event, Started):
                     self._started[number], so_far = event, so_far + Usage(len(event.tokens))
@@ -135,9 +135,3 @@ class _CompletionRenderer(Renderer):
         """Names are keys here, so parts of characters must not all become U+FFFD."""
         name = self.token(logprob)
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in logprob.spelling) if "\ufffd" in name else name
-
-
-async def _numbered(number: int, events: Events) -> AsyncGenerator[tuple[int, Event], None]:
-    async with aclosing(events):
-        async for event in events:
-            yield number, event

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from genai_serving.fields import Body, Text
+from genai_serving import known_options
+from genai_serving.body import Body, OpenBody
+from genai_serving.fields import Text
 from genai_serving.generation import Chat, Json, Tool, ToolUse
 from genai_serving.protocols.openai.messages import Messages
 
@@ -12,7 +14,9 @@ _Mode = Literal["none", "auto", "required"]
 _NO_PARAMETERS = {"properties": {}, "additionalProperties": False}
 
 
-class Function(Body):
+class Function(OpenBody):
+    known = known_options.FUNCTION
+
     name: Annotated[str, Field(pattern=r"^[\w.:/-]+$")]
     description: Text = ""
     parameters: Json = {}
@@ -23,7 +27,9 @@ class Function(Body):
         return Tool(self.name, parameters, self.description, self.strict)
 
 
-class FunctionTool(Body):
+class FunctionTool(OpenBody):
+    known = {**known_options.FUNCTION, "parameters": (), "strict": (False,)}
+
     type: Literal["function"] = "function"
     function: Function
 
@@ -46,7 +52,7 @@ def _as_allowed_tools(choice: object) -> object:
 _ToolChoice = Annotated[AllowedTools, BeforeValidator(_as_allowed_tools, json_schema_input_type=_Mode | Json)]
 
 
-class Conversation(Body):
+class Conversation(OpenBody):
     messages: Messages
     tools: Annotated[list[FunctionTool], Field(fail_fast=True)] = []
     tool_choice: _ToolChoice = Field(default_factory=lambda: AllowedTools(mode="auto"))
@@ -57,6 +63,7 @@ class Conversation(Body):
 
     chat_template_kwargs: Json = {}
     reasoning_effort: str | None = None
+    enable_thinking: bool | None = Field(None, validation_alias=AliasChoices("enable_thinking", "think"))
     add_generation_prompt: bool = True
     continue_final_message: bool = False
 
@@ -74,12 +81,12 @@ class Conversation(Body):
         return self
 
     def chat(self) -> Chat:
-        effort = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
+        thinking = self.model_dump(include={"reasoning_effort", "enable_thinking"}, exclude_none=True)
         return Chat(
             messages=[message.message() for message in self.messages],
             # A model that sees tools writes calls, which would reach the caller as text.
             tools=tuple(tool.function.tool() for tool in self.tools if self.tool_choice.mode != "none"),
-            template_variables=effort | self.chat_template_kwargs,
+            template_variables=thinking | self.chat_template_kwargs,
             ending="same turn"
             if self.continue_final_message
             else "new turn"

@@ -6,14 +6,18 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from genai_serving import known_options
+from genai_serving.body import OpenBody
 from genai_serving.errors import InvalidRequestError, validated
-from genai_serving.fields import Body, TextsOrTokens, TokenCount
+from genai_serving.fields import TextsOrTokens, TokenCount
 from genai_serving.generation import Json
 from genai_serving.protocols.wire import Reply
 from genai_serving.service import Model
 
 
-class EmbeddingBody(Body):
+class EmbeddingBody(OpenBody):
+    known = known_options.EMBEDDING
+
     model: str | None = None
     input: TextsOrTokens
     encoding_format: Literal["float", "base64"] = "float"

@@ -1,12 +1,15 @@
 """A chat's messages, in every form that the specification allows."""
 
 import hashlib
-import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic_core import from_json
 
-from genai_serving.fields import Body, Text, only
+from genai_serving import known_options
+from genai_serving.body import OpenBody
+from genai_serving.fields import Text
 from genai_serving.generation import Json, Message
 
 # The field that holds the text, for each type of part.
@@ -29,24 +32,39 @@ def _text_of(part: Any) -> str:
 
 
 def _parse_arguments(arguments: Any) -> Any:
-    """The API carries them as a string, and templates expect an object."""
-    return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    """The API carries them as a string, and templates expect an object.
+
+    They are a model's own words, which can be cut short or not JSON at all, and the chat must still go on.
+    """
+    if not isinstance(arguments, str):
+        return arguments
+    with suppress(ValueError, TypeError):
+        if isinstance(parsed := from_json(arguments.strip() or "{}", allow_partial="trailing-strings"), dict):
+            return parsed
+    return {"arguments": arguments}
 
 
-class FunctionCall(Body):
+class FunctionCall(OpenBody):
+    known = {"parameters": (), "args": (), "input": ()}
+
     name: Text
     arguments: Annotated[Json, BeforeValidator(_parse_arguments, json_schema_input_type=str | Json)] = {}
     parsed_arguments: Any = None
 
 
-class ToolCall(Body):
+class ToolCall(OpenBody):
+    known = {}
+
     id: Text = ""
     type: Literal["function"] = "function"
     function: FunctionCall
     index: int | None = None
 
 
-class ChatMessage(Body):
+class ChatMessage(OpenBody):
+    known = known_options.MESSAGE
+    synonyms = {"thinking": "reasoning"}
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Annotated[Text, BeforeValidator(_join_parts, json_schema_input_type=str | list[Json] | None)] = (
         ""
@@ -59,7 +77,7 @@ class ChatMessage(Body):
     function_call: FunctionCall | None = None
     tool_call_id: Text = ""
     # Clients send a reply's message back as they got it.
-    annotations: Annotated[list[Any], only([])] = []
+    annotations: Any = None
     parsed: Any = None
 
     @model_validator(mode="after")

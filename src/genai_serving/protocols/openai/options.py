@@ -5,13 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from genai_serving.fields import (
-    Body,
-    Stops,
-    Text,
-    only,
-)
-from genai_serving.generation import Json, Pattern, Prompt, Request
+from genai_serving.body import Body, OpenBody
+from genai_serving.fields import Stops, Text, only
+from genai_serving.generation import Constraint, Json, Pattern, Prompt, Request
 from genai_serving.sampling import Sampling
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
@@ -45,7 +41,9 @@ class StructuredOutputs(Body):
     json_object: bool = False
 
 
-class StreamOptions(Body):
+class StreamOptions(OpenBody):
+    known = {}
+
     include_usage: bool = False
     continuous_usage_stats: bool = False
     include_obfuscation: Annotated[bool, only(False)] = False
@@ -68,23 +66,33 @@ class SamplingOptions(Sampling):
             raise ValueError(f"min_tokens {self.min_tokens} is above max_tokens {self.max_tokens}")
         return self
 
+    def inherit(self, defaults: Json) -> Self:
+        """Take a model's own defaults for the options that the request leaves unset."""
+        given = self.model_fields_set
+        if defaults.get("temperature") == 0 and given & {"top_k", "top_p", "min_p"}:
+            given = given | {"temperature"}  # a greedy default would ignore them
+        inherited = {name: value for name, value in defaults.items() if name not in given}
+        if "max_tokens" in inherited:
+            inherited["max_tokens"] = max(inherited["max_tokens"], self.min_tokens)
+        return self.model_copy(update=inherited) if inherited else self
+
     def request(self, prompt: Prompt, **more: Any) -> Request:
         limits = self.model_dump(include={"max_tokens", "min_tokens", "ignore_eos"})
         return Request(prompt, self.sampling(), stop=tuple(self.stop), **limits, **more)
 
 
-class Labels(Body):
+class Labels(OpenBody):
     """Fields that cannot change an answer."""
 
     model: Text | None = None
-    user: str | None = None
+    user: Any = None
     safety_identifier: str | None = None
-    metadata: dict[str, str] = {}
+    metadata: Json = {}
     service_tier: str | None = None
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
     prompt_cache_options: Json = {}
-    store: Annotated[bool, only(False)] = False
+    store: bool = False
 
 
 class GenerationBody(SamplingOptions, Labels):
@@ -123,7 +131,7 @@ class GenerationBody(SamplingOptions, Labels):
             **{"prompt_logprobs": self.prompt_logprobs} | more,
         )
 
-    def _constraints(self) -> list[Json | Pattern | list[str]]:
+    def _constraints(self) -> list[Constraint]:
         form, outputs = self.response_format, self.structured_outputs
         given = [
             *(

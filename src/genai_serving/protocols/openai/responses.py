@@ -14,7 +14,7 @@ from genai_serving.protocols.wire import Reply, Stream, data_frame, stream
 from genai_serving.service import Model
 
 _ECHOED = {
-    *("instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "store"),
+    *("instructions", "max_output_tokens", "metadata", "parallel_tool_calls"),
     *("temperature", "text", "tool_choice", "tools", "top_p", "truncation"),
 }
 # For each type of item, the name of its text's events and of the field that holds the whole text.
@@ -27,7 +27,7 @@ _TEXT_EVENTS = {
 
 async def create(model: Model, data: Json) -> Reply | Stream:
     """A response, which is not stored."""
-    body = validated(ResponsesBody, data)
+    body = validated(ResponsesBody, data).inherit(model.backend.sampling_defaults)
     events = _Response(model, body).events(model.generate(body.chat().chat_request()))
     return (
         await stream_named(events)
@@ -54,6 +54,7 @@ class _Response:
             "object": "response",
             "created_at": int(time.time()),
             "model": body.model or model.name,
+            "store": False,
             "error": None,
             "incomplete_details": None,
         }

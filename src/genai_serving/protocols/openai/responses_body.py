@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from genai_serving.body import Body, OpenBody
 from genai_serving.errors import InvalidRequestError, validated
-from genai_serving.fields import Body, Text, only
+from genai_serving.fields import Text, only
 from genai_serving.generation import Json
 from genai_serving.protocols.openai.chat import ChatBody
 from genai_serving.protocols.openai.messages import as_messages
@@ -17,7 +18,9 @@ class TextOptions(Body):
     verbosity: str | None = None
 
 
-class Reasoning(Body):
+class Reasoning(OpenBody):
+    known = {"max_tokens": (), "enabled": (), "exclude": (False,)}
+
     effort: str | None = None
 
 
@@ -35,6 +38,7 @@ class ResponsesBody(SamplingOptions, Labels):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     chat_template_kwargs: Json = {}
+    enable_thinking: bool | None = None
     cache_salt: str | None = None
     # Thinking is returned as it is, so there is nothing to encrypt.
     include: list[Literal["reasoning.encrypted_content"]] = []
@@ -48,7 +52,13 @@ class ResponsesBody(SamplingOptions, Labels):
         return self
 
     def chat(self) -> ChatBody:
-        same = {*SamplingOptions.model_fields, "parallel_tool_calls", "chat_template_kwargs", "cache_salt"}
+        same = {
+            *SamplingOptions.model_fields,
+            "parallel_tool_calls",
+            "chat_template_kwargs",
+            "enable_thinking",
+            "cache_salt",
+        }
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         translated = {
             "messages": system + _messages(self.input),

@@ -1,14 +1,15 @@
 """vLLM's `/tokenize` and `/detokenize`."""
 
+from genai_serving.body import OpenBody
 from genai_serving.errors import validated
-from genai_serving.fields import Body, Text, Tokens
+from genai_serving.fields import Text, Tokens
 from genai_serving.generation import Json, PlainText, Prompt
 from genai_serving.protocols.openai.conversation import Conversation
 from genai_serving.protocols.wire import Reply
 from genai_serving.service import Model
 
 
-class TokenizeText(Body):
+class TokenizeText(OpenBody):
     model: str | None = None
     prompt: Text
     add_special_tokens: bool = True
@@ -18,7 +19,7 @@ class TokenizeChat(Conversation):
     model: str | None = None
 
 
-class DetokenizeBody(Body):
+class DetokenizeBody(OpenBody):
     model: str | None = None
     tokens: Tokens
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, Field, PositiveInt, model_validator
 
+from genai_serving.body import OpenBody
 from genai_serving.errors import validated
 from genai_serving.events import Delta, collect
 from genai_serving.fields import Text
@@ -25,14 +26,15 @@ class Parameters(SamplingOptions):
 
     @model_validator(mode="after")
     def _greedy_unless_sampling(self) -> Self:
-        self.temperature *= self.do_sample
+        if not self.do_sample:
+            self.temperature = 0
         return self
 
     def answering(self, text: str) -> Request:
         return self.request(Chat([{"role": "user", "content": text}]))
 
 
-class GenerateBody(Parameters):
+class GenerateBody(Parameters, OpenBody):
     text_input: Text
     id: Text | None = None
     parameters: Parameters | None = None

@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from genai_serving.concurrency import all_of
+from genai_serving import known_options
+from genai_serving.batches import gather_inputs, map_inputs
+from genai_serving.body import Body, OpenBody
 from genai_serving.errors import validated
-from genai_serving.events import collect
-from genai_serving.fields import Body, Text
-from genai_serving.generation import Json, Message
+from genai_serving.events import Completion, collect
+from genai_serving.fields import Text
+from genai_serving.generation import Json, Request
 from genai_serving.protocols.openai.messages import Messages
 from genai_serving.protocols.v2 import text_generation
 from genai_serving.protocols.v2.generate import Parameters
@@ -23,7 +25,9 @@ TEXT_INPUT, TEXT_OUTPUT = "text_input", "text_output"
 _UNSET = SearchOptions()
 
 
-class Envelope(Body):
+class Envelope(OpenBody):
+    known = known_options.INFER
+
     id: Text | int | None = None
     # MLRun's router reads or adds these.
     model: str | None = None
@@ -31,7 +35,7 @@ class Envelope(Body):
     background_task_state: Any = None
 
 
-class Input(Body):
+class Input(OpenBody):
     prompt: Text | None = None
     messages: Messages | None = None
     search_options: SearchOptions = _UNSET
@@ -42,10 +46,13 @@ class Input(Body):
             raise ValueError("give either prompt or messages")
         return self
 
-    def conversation(self) -> list[Message]:
-        if self.messages:
-            return [message.message() for message in self.messages]
-        return [{"role": "user", "content": self.prompt}]
+    def request(self, defaults: SearchOptions, model: Model) -> Request:
+        messages = [message.message() for message in self.messages or ()]
+        return defaults.under(self.search_options).request(
+            messages or [{"role": "user", "content": self.prompt}],
+            # Reasoning models refuse a temperature, so a remote model gets none that was not asked for.
+            greedy_by_default=not model.backend.relays,
+        )
 
 
 class PromptsBody(Envelope):
@@ -103,8 +110,8 @@ async def predict(model: Model, data: Json, defaults: SearchOptions = _UNSET) ->
         return await _pipeline(model, validated(PipelineBody, data))
     body = validated(PromptsBody, data)
     options = _UNSET.under(defaults).under(body.search_options)
-    requests = [options.under(item.search_options).request(item.conversation()) for item in body.inputs]
-    completions = await all_of(collect(model.generate(request)) for request in requests)
+    requests = map_inputs("inputs", lambda item: item.request(options, model), body.inputs)
+    completions = await _complete("inputs", model, requests)
     return [
         {"prediction": done.text, "prompt": done.started.prompt}
         | ({"reasoning": thought} if (thought := done.choices[0].thought) else {})
@@ -125,21 +132,22 @@ async def infer(model: Model, data: Json) -> Reply:
     )
 
 
+async def _complete(field: str, model: Model, requests: list[Request]) -> list[Completion]:
+    return await gather_inputs(field, [collect(model.generate(request)) for request in requests])
+
+
 async def _pipeline(model: Model, body: PipelineBody) -> list[Any]:
     inputs = [body.parameters | each for each in body.inputs]
     if model.backend.task == "text-generation":
-        return await all_of(text_generation.generate(model, each) for each in inputs)
+        return await gather_inputs("inputs", [text_generation.generate(model, each) for each in inputs])
     return await model.run_pipeline(inputs)
 
 
 async def _tensor(model: Model, body: TensorBody) -> Json:
     texts = body.inputs[0].data
     if model.backend.task in (None, "text-generation"):
-        parameters = validated(Parameters, body.parameters)
-        data = [
-            done.text
-            for done in await all_of(collect(model.generate(parameters.answering(t))) for t in texts)
-        ]
+        requests = list(map(validated(Parameters, body.parameters).answering, texts))
+        data = [done.text for done in await _complete("data", model, requests)]
     else:
         data = list(
             map(json.dumps, await model.run_pipeline([body.parameters | {"inputs": t} for t in texts]))

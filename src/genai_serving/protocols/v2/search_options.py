@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from genai_serving.errors import InvalidRequestError
 from genai_serving.fields import only
 from genai_serving.generation import Chat, Message, Request
-from genai_serving.sampling import Sampling
+from genai_serving.sampling import RANDOM_SEED, Sampling
 
 _IMPLY_SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 
@@ -16,7 +16,7 @@ class SearchOptions(Sampling):
     max_length: PositiveInt | None = None
     min_length: NonNegativeInt = 0
     do_sample: bool = False
-    random_seed: int = -1
+    random_seed: int = RANDOM_SEED
 
     # The rest of a `search` section, so that one can be pasted from genai_config.json.
     num_beams: Annotated[int, only(1)] = 1
@@ -35,9 +35,10 @@ class SearchOptions(Sampling):
             update={"do_sample": True} | given if given.keys() & _IMPLY_SAMPLING else given
         )
 
-    def request(self, messages: list[Message]) -> Request:
+    def request(self, messages: list[Message], *, greedy_by_default: bool = True) -> Request:
         if self.max_length and self.min_length > self.max_length:
             raise InvalidRequestError(f"min_length {self.min_length} is above max_length {self.max_length}")
-        seed = self.seed if self.random_seed == -1 else self.random_seed
-        sampling = self.sampling(greedy=not self.do_sample, seed=seed)
+        seed = self.seed if self.random_seed == RANDOM_SEED else self.random_seed
+        greedy = not self.do_sample if "do_sample" in self.model_fields_set else greedy_by_default
+        sampling = self.sampling(greedy=greedy, seed=seed)
         return Request(Chat(messages), sampling, max_length=self.max_length, min_length=self.min_length)

@@ -1,0 +1,109 @@
+"""A remote model's chat completion or completion, as the events that a local model gives."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from genai_serving.errors import InvalidRequestError, UpstreamError
+from genai_serving.events import (
+    Call,
+    Delta,
+    Event,
+    FinishReason,
+    Logprob,
+    Piece,
+    Started,
+    Text,
+    Thought,
+    Usage,
+)
+from genai_serving.generation import Json
+
+Relay = Callable[[str, Json], AsyncGenerator[Json, None]]
+
+# Servers have several more words for a natural end, such as `eos`.
+_FINISH_REASONS: dict[str, FinishReason] = {
+    "length": "length",
+    "model_length": "length",
+    "tool_calls": "tool_calls",
+    "function_call": "tool_calls",
+}
+_BROKEN_OFF = ("content_filter", "error", "abort", "insufficient_system_resource")
+# A token's id and rank, where the server does not tell them.
+_UNKNOWN = -1
+
+
+async def remote_events(relay: Relay, body: Json) -> AsyncGenerator[Event, None]:
+    if body.get("echo") or body.get("prompt_logprobs") is not None:
+        raise InvalidRequestError(
+            "echo and prompt_logprobs: a remote model takes them only on the OpenAI routes"
+        )
+    route = "/chat/completions" if "messages" in body else "/completions"
+    usage, started, seen = Usage(), False, set()
+    streamed = body | {"stream": True, "stream_options": {"include_usage": True}}
+    async with aclosing(relay(route, streamed)) as chunks:
+        async for chunk in chunks:
+            usage = Usage.of(chunk) or usage
+            for choice in chunk.get("choices") or []:
+                if not started:
+                    started = True
+                    yield _started(body, chunk | choice)
+                seen.add((delta := _delta(choice)).choice)
+                if delta.pieces or delta.tokens or delta.logprobs or delta.finish_reason:
+                    yield delta
+    if len(seen) < (body.get("n") or 1):
+        raise UpstreamError(f"n is {body['n']}, but the remote model gave {len(seen)}")
+    yield usage
+
+
+def finish_reason(choice: Json) -> FinishReason | None:
+    """Raises if the answer was broken off, for callers that would otherwise take it for a whole one."""
+    if (reason := choice.get("finish_reason")) in _BROKEN_OFF:
+        raise UpstreamError(f"the remote model broke its answer off: its finish_reason is {reason}")
+    return _FINISH_REASONS.get(reason, "stop") if reason else None
+
+
+def _started(body: Json, first: Json) -> Started:
+    prompt = body["messages"][-1].get("content") if "messages" in body else body["prompt"]
+    return Started(prompt if isinstance(prompt, str) else "", first.get("prompt_token_ids") or [])
+
+
+def _delta(choice: Json) -> Delta:
+    message, tokens = choice.get("delta") or {}, choice.get("token_ids") or []
+    pieces: list[Piece] = []
+    if thought := message.get("reasoning") or message.get("reasoning_content"):
+        pieces.append(Thought(thought))
+    if text := message.get("content") or message.get("refusal") or choice.get("text"):
+        pieces.append(Text(text))
+    older = [{"function": message["function_call"]}] if message.get("function_call") else []
+    for place, call in enumerate(message.get("tool_calls") or older):
+        function = call.get("function") or {}
+        pieces.append(
+            Call(call.get("index", place), function.get("name") or "", function.get("arguments") or "")
+        )
+    scores = _scores(choice.get("logprobs") or {})
+    logprobs = list(map(_logprob, scores, tokens if len(tokens) == len(scores) else [_UNKNOWN] * len(scores)))
+    return Delta(
+        choice.get("index") or 0, pieces, tokens, logprobs, finish_reason(choice), choice.get("stop_reason")
+    )
+
+
+def _scores(logprobs: Json) -> list[Json]:
+    """In the shape that chat completions give them."""
+    if "tokens" not in logprobs:
+        return logprobs.get("content") or []
+    tops = logprobs.get("top_logprobs") or [{}] * len(logprobs["tokens"])
+    return [
+        {
+            "token": token,
+            "logprob": logprob,
+            "top_logprobs": [{"token": t, "logprob": p} for t, p in top.items()],
+        }
+        for token, logprob, top in zip(logprobs["tokens"], logprobs["token_logprobs"], tops, strict=True)
+    ]
+
+
+def _logprob(score: Json, token: int = _UNKNOWN) -> Logprob:
+    spelling = bytes(score.get("bytes") or score["token"].encode())
+    return Logprob(
+        token, spelling, score["logprob"], _UNKNOWN, list(map(_logprob, score.get("top_logprobs") or []))
+    )
