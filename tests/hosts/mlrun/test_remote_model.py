@@ -118,6 +118,12 @@ def test_a_profile_in_the_project_and_one_that_is_missing(load_project, server):
         load_project(models={"gpt": "ds://none/onnx"}).get_function("genai-serving").to_mock_server()
 
 
+def test_a_profile_with_the_stock_model(with_prompt, server):
+    profile = OpenAIProfile(name="stock", api_key="sk-profile", base_url=f"{server.url}/v1", timeout=60.0)
+    register_temporary_client_datastore_profile(profile)
+    assert with_prompt("LLModel", "ds://stock/onnx")(FRANCE)["output"]["answer"] == ANSWER
+
+
 def test_options_are_not_taken_for_the_graphs_own_data(with_prompt):
     invoke = with_prompt("RemoteModel")
     assert invoke(FRANCE | {"context": "mine", "step": 3})["output"]["answer"] == ANSWER
