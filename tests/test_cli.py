@@ -1,3 +1,4 @@
+import json
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -90,7 +91,9 @@ def test_a_taken_port_is_reported_before_any_model_loads():
 def test_the_request_that_a_start_prints_can_be_pasted(smol):
     with serving(smol, "--api-key", "sk-pasted") as (_, server):
         command = server.log().partition("Try it: ")[2]
-        assert "Paris" in subprocess.getoutput(f"API_KEY=sk-pasted; {command}")
+        reply = json.loads(subprocess.check_output(f"API_KEY=sk-pasted; {command}", shell=True))
+    # It samples with no seed, so the words differ from run to run.
+    assert (reply["object"], reply["usage"]["prompt_tokens"]) == ("chat.completion", 37)
 
 
 def test_help_needs_none_of_the_slow_libraries(tmp_path):
