@@ -32,6 +32,7 @@ def written(tmp_path):
         ("      api_key: sk-secret", "belongs in the secret"),
         ("  apiKey: sk-secret", "belongs in the secret"),
         ("    max_queue: 8", "belongs under spec.params.limits"),
+        ("    readiness_secs: 60", "did you mean readiness_seconds"),
         ("    precision: int4", "belongs under one of the models"),
         ("      task: ner", "models.task would do nothing there"),
         ("      limits: {max_queue: 8}", "belongs under spec.params"),

@@ -4,6 +4,7 @@ MLRun drops the keys that it does not know, and a project's other parameters are
 the wrong place has to be recognised by its name or by its shape.
 """
 
+import difflib
 import inspect
 import re
 from collections import Counter
@@ -86,7 +87,12 @@ def check_file(file: Path) -> None:
 
 def _check_stray(place: str, name: str, value: Any) -> None:
     plain = re.sub("^genai_serving_", "", name.lower())
-    if meant := "params" if plain == "parameters" else _SPELLING.meant_by(plain):
+    shortened = difflib.get_close_matches(plain, Parameters.model_fields, cutoff=0.85)  # as `readiness_secs`
+    if (
+        meant := "params"
+        if plain == "parameters"
+        else _SPELLING.meant_by(plain) or next(iter(shortened), None)
+    ):
         raise _misplaced(place, name, meant)
     if _is_entry(value):
         raise ModelError(f"{place}{name} looks like a model: indent it under spec.params.models")
