@@ -8,6 +8,8 @@ from genai_serving.body import Body
 from genai_serving.fields import RepetitionPenalty, Temperature, TopK, TopP
 
 RANDOM_SEED = -1
+# A request that gives one of these wants sampling, whatever the default.
+IMPLY_SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
 
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 

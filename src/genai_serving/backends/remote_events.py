@@ -38,14 +38,13 @@ async def remote_events(relay: Relay, body: Json) -> AsyncGenerator[Event, None]
             "echo and prompt_logprobs: a remote model takes them only on the OpenAI routes"
         )
     route = "/chat/completions" if "messages" in body else "/completions"
-    usage, started, seen = Usage(), False, set()
+    usage, seen = Usage(), set[int]()
     streamed = body | {"stream": True, "stream_options": {"include_usage": True}}
     async with aclosing(relay(route, streamed)) as chunks:
         async for chunk in chunks:
             usage = Usage.of(chunk) or usage
             for choice in chunk.get("choices") or []:
-                if not started:
-                    started = True
+                if not seen:
                     yield _started(body, chunk | choice)
                 seen.add((delta := _delta(choice)).choice)
                 if delta.pieces or delta.tokens or delta.logprobs or delta.finish_reason:

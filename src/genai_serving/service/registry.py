@@ -41,11 +41,14 @@ class Service:
         """For one request. A lone model need not be named."""
         if name is None and len(self.models) == 1:
             (name,) = self.models
-        by_source = {source: each for each, source in self._sources.copy().items()}
-        if model := self.models.get(name or "") or self.models.get(by_source.get(name or "", "")):
+        if model := self.models.get(name or "") or self._loaded_from(name):
             return replace(model)
         problem = "name a model" if name is None else f"there is no model {name!r}"
         raise UnknownModelError(f"{problem}; served here: {', '.join(self.models)}")
+
+    def _loaded_from(self, source: str | None) -> Model | None:
+        names = [name for name, each in self._sources.copy().items() if each == source]
+        return self.models.get(names[-1]) if names else None
 
     @property
     def is_healthy(self) -> bool:

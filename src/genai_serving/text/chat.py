@@ -107,10 +107,12 @@ class ChatFormat:
     def _variables(self, given: Json, template: Template) -> Json:
         """Those that the template reads. Any other must ask for what the model does anyway."""
         read = {name: value for name, value in given.items() if template.reads(name)}
-        for name in given.keys() - read.keys():
-            switch = next(filter(template.reads, _THINKING_SWITCHES), None)
-            thought = self._thought or thought_format(template.source, None)
-            thinks = bool(thought or switch or template.reads("reasoning_effort"))
+        if not (unread := given.keys() - read.keys()):
+            return read
+        switch = next(filter(template.reads, _THINKING_SWITCHES), None)
+        thought = self._thought or thought_format(template.source, None)
+        thinks = bool(thought or switch or template.reads("reasoning_effort"))
+        for name in unread:
             if name == "reasoning_effort" and (not thinks or given[name] == "medium"):
                 continue
             if name not in _THINKING_SWITCHES and (name, given[name]) != ("reasoning_effort", "none"):

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from genai_serving.body import Body, OpenBody
 from genai_serving.fields import Stops, Text, only
 from genai_serving.generation import Constraint, Json, Pattern, Prompt, Request
-from genai_serving.sampling import Sampling
+from genai_serving.sampling import IMPLY_SAMPLING, Sampling
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 _Schema = Annotated[Json, BeforeValidator(lambda text: json.loads(text) if isinstance(text, str) else text)]
@@ -69,7 +69,7 @@ class SamplingOptions(Sampling):
     def inherit(self, defaults: Json) -> Self:
         """Take a model's own defaults for the options that the request leaves unset."""
         given = self.model_fields_set
-        if defaults.get("temperature") == 0 and given & {"top_k", "top_p", "min_p"}:
+        if defaults.get("temperature") == 0 and given & IMPLY_SAMPLING:
             given = given | {"temperature"}  # a greedy default would ignore them
         inherited = {name: value for name, value in defaults.items() if name not in given}
         if "max_tokens" in inherited:

@@ -7,9 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from genai_serving.errors import InvalidRequestError
 from genai_serving.fields import only
 from genai_serving.generation import Chat, Message, Request
-from genai_serving.sampling import RANDOM_SEED, Sampling
-
-_IMPLY_SAMPLING = {"temperature", "top_k", "top_p", "min_p"}
+from genai_serving.sampling import IMPLY_SAMPLING, RANDOM_SEED, Sampling
 
 
 class SearchOptions(Sampling):
@@ -31,9 +29,7 @@ class SearchOptions(Sampling):
     def under(self, overrides: "SearchOptions") -> Self:
         given = overrides.model_dump(exclude_unset=True)
         # Sampling options would otherwise be ignored; only `do_sample: false` beside them does that.
-        return self.model_copy(
-            update={"do_sample": True} | given if given.keys() & _IMPLY_SAMPLING else given
-        )
+        return self.model_copy(update={"do_sample": True} | given if given.keys() & IMPLY_SAMPLING else given)
 
     def request(self, messages: list[Message], *, greedy_by_default: bool = True) -> Request:
         if self.max_length and self.min_length > self.max_length:

@@ -6,7 +6,7 @@ of its listed values, and those can be spelt out. The rest is left to the check.
 
 from typing import Any
 
-from genai_serving.text.schemas.walk import Schema, resolved, with_all
+from genai_serving.text.schemas.walk import Schema, listed_values, resolved, with_all
 
 _TYPES = ("null", "boolean", "number", "string", "array", "object")
 # Each condition multiplies the grammar's size by its number of alternatives.
@@ -41,8 +41,8 @@ def _negated(condition: Schema, owner: Schema, root: Schema) -> Any:
     for keyword, value in condition.items():
         if keyword == "required":
             ways += map(_without, value)
-        elif keyword in ("const", "enum") and (listed := _values(owner)):
-            ways.append({"enum": [each for each in listed if each not in _values(condition)]})
+        elif keyword in ("const", "enum") and (listed := listed_values(owner)):
+            ways.append({"enum": [each for each in listed if each not in listed_values(condition)]})
         elif keyword == "type":
             excluded = {"number" if each == "integer" else each for each in _as_list(value)}
             ways.append({"type": [each for each in _TYPES if each not in excluded]})
@@ -62,12 +62,6 @@ def _negated(condition: Schema, owner: Schema, root: Schema) -> Any:
         elif keyword not in ("title", "description", "$comment", "default", "examples"):
             return None
     return {"anyOf": ways} if ways else False
-
-
-def _values(schema: Schema) -> list[Any]:
-    if "const" in schema:
-        return [schema["const"]]
-    return list(schema.get("enum", [True, False] if schema.get("type") == "boolean" else []))
 
 
 def _without(name: str) -> Schema:

@@ -11,7 +11,14 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from genai_serving.text.schemas import string_formats
 from genai_serving.text.schemas.conditions import with_conditions_spelt_out
-from genai_serving.text.schemas.walk import Schema, resolved, rewritten, with_all, with_known_draft
+from genai_serving.text.schemas.walk import (
+    Schema,
+    listed_values,
+    resolved,
+    rewritten,
+    with_all,
+    with_known_draft,
+)
 
 _STYLE = {
     # A model that is denied its usual layout writes worse JSON, and one with no limit can write only spaces.
@@ -33,7 +40,7 @@ _MOST_UNIQUE_VALUES = 5
 
 def expression(schema: Schema) -> str:
     """In llguidance's Lark. It allows as few invalid answers as it can, and all but the oddest valid ones."""
-    if any(map(_is_inexact, values := _listed(schema))):  # llguidance would round them to 53 bits
+    if any(map(_is_inexact, values := listed_values(schema))):  # llguidance would round them to 53 bits
         return f"({' | '.join(json.dumps(json.dumps(value)) for value in values)})"
     loose = rewritten(with_known_draft(schema), _loosened)
     with suppress(TypeError, AttributeError, ValueError, RecursionError):  # a keyword is malformed, or a loop
@@ -70,7 +77,7 @@ def _as_lark(schema: Schema) -> str:
 
 def _loosened(schema: Schema) -> Schema:
     """Without what llguidance refuses even when lenient."""
-    if inexact := next(filter(_is_inexact, _listed(schema)), None):
+    if inexact := next(filter(_is_inexact, listed_values(schema)), None):
         raise ValueError(f"{inexact} is too large for an enum or const within a schema: give it as a string")
     if isinstance(schema.get("pattern"), str):
         schema = schema | {"pattern": _regular(schema["pattern"])}
@@ -113,7 +120,7 @@ def _with_format_as_pattern(schema: Schema) -> Schema:
 
 def _key_conditions(names: Schema) -> list[Schema]:
     names = _with_format_as_pattern(names)
-    if listed := _listed(names):
+    if listed := listed_values(names):
         pattern = f"^(?:{'|'.join(regex.escape(str(name), literal_spaces=True) for name in listed)})$"
     elif names.get("format") == "uuid":
         pattern = f"^{string_formats.UUID}$"
@@ -128,17 +135,12 @@ def _key_conditions(names: Schema) -> list[Schema]:
 
 
 def _unique_conditions(item: Schema) -> list[Schema]:
-    if not (values := _listed(item) or ([True, False] if item.get("type") == "boolean" else [])):
+    if not (values := listed_values(item)):
         return []
     if len(values) > _MOST_UNIQUE_VALUES:
         return [{"maxItems": len(values)}]
     arrays = [list(each) for count in range(len(values) + 1) for each in permutations(values, count)]
     return [{"anyOf": [{"enum": arrays}, {"type": ["null", "boolean", "number", "string", "object"]}]}]
-
-
-def _listed(schema: Schema) -> list[Any]:
-    listed = [schema["const"]] if "const" in schema else schema.get("enum")
-    return listed if isinstance(listed, list) else []
 
 
 def _is_inexact(value: Any) -> bool:

@@ -56,6 +56,14 @@ def resolved(schema: Any, root: Schema) -> Schema:
     return target | own if isinstance(target, dict) else schema
 
 
+def listed_values(schema: Schema) -> list[Any]:
+    """Empty unless the schema allows only a few values that it names."""
+    if "const" in schema:
+        return [schema["const"]]
+    listed = schema.get("enum", [True, False] if schema.get("type") == "boolean" else [])
+    return listed if isinstance(listed, list) else []
+
+
 def with_all(schema: Schema, *conditions: Any) -> Schema:
     """They come last, which leaves the order of its properties as it was."""
     return schema | {"allOf": [*schema.get("allOf", []), *conditions]} if conditions else schema
