@@ -18,8 +18,8 @@ from transformers import TokenizersBackend
 
 from benchmarks.compare import measure, template_length
 from benchmarks.workloads import SMOL, WORKLOADS, Prose, request_bodies
+from genai_serving.core.settings import ModelSettings
 from genai_serving.prepare.cache import prepared_folder
-from genai_serving.settings import ModelSettings
 from tests.support.command import serving
 from tests.support.project import copy_project
 from tests.support.ray_cluster import ray_cluster

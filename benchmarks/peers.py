@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from genai_serving import machine
+from genai_serving.system import machine
 
 LLAMA = "llama_cpp_python-0.3.38"
 _PACKAGES = [

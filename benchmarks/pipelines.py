@@ -40,7 +40,7 @@ ITS_SETUP = """
 def setup(project):
     function = project.set_function("plain.py", name="genai-serving", kind="serving")
     function.add_model("sentiment", class_name="Plain", model_path="")
-    function.spec.graph_initializer = "genai_serving.hosts.mlrun.gateway.install"
+    function.spec.graph_initializer = "genai_serving.hosts.mlrun.runtime.gateway.install"
     return project
 """
 

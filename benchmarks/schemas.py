@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from genai_serving.errors import InvalidRequestError, UnfitAnswerError
+from genai_serving.core.errors import InvalidRequestError, UnfitAnswerError
 from genai_serving.server import Server
 
 _CLIENTS = 24

@@ -21,10 +21,10 @@ import onnxruntime
 
 from benchmarks.compare import row
 from benchmarks.workloads import SMOL, WORKLOADS
-from genai_serving import machine
 from genai_serving.prepare.graph import nodes_of
 from genai_serving.runners.base import Chunk
 from genai_serving.server import Server
+from genai_serving.system import machine
 from tests.support.logits import open_runner, random_tokens
 
 PASSES = {

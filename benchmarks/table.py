@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from benchmarks.compare import add_options, compare
 from benchmarks.peers import Peers, running
 from benchmarks.workloads import SMOL
+from genai_serving.core.settings import ModelSettings
 from genai_serving.prepare.cache import prepared_folder
 from genai_serving.prepare.source import find_source
-from genai_serving.settings import ModelSettings
 from tests.support.command import serving
 
 COLOURS = ["#0b6bcb", "#8a8f98", "#b9bdc4", "#e0a458"]

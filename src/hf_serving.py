@@ -8,8 +8,8 @@ if not find_spec("genai_serving"):  # MLRun ships this one file, and the package
         "before deploying, add: from genai_serving.mlrun import make_deployable; make_deployable(fn)"
     )
 
-from genai_serving.hosts.mlrun.arguments import pipeline_settings
-from genai_serving.hosts.mlrun.model_server import ModelServer
+from genai_serving.hosts.mlrun.runtime.arguments import pipeline_settings
+from genai_serving.hosts.mlrun.runtime.model_server import ModelServer
 
 
 class HuggingFaceModelServer(ModelServer):

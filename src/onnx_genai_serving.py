@@ -8,9 +8,9 @@ if not find_spec("genai_serving"):  # MLRun ships this one file, and the package
         "before deploying, add: from genai_serving.mlrun import make_deployable; make_deployable(fn)"
     )
 
-from genai_serving.errors import ModelError, validated
-from genai_serving.hosts.mlrun.arguments import onnx_settings
-from genai_serving.hosts.mlrun.model_server import ModelServer
+from genai_serving.core.errors import ModelError, validated
+from genai_serving.hosts.mlrun.runtime.arguments import onnx_settings
+from genai_serving.hosts.mlrun.runtime.model_server import ModelServer
 from genai_serving.protocols.v2.search_options import SearchOptions
 
 

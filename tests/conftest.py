@@ -8,10 +8,10 @@ import pytest
 from hypothesis import settings
 from tokenizers import Tokenizer
 
+from genai_serving.core.settings import ModelSettings
 from genai_serving.engine.sampling import Sampler
 from genai_serving.prepare.source import find_source
 from genai_serving.server import Server
-from genai_serving.settings import ModelSettings
 from tests.support import tiny
 from tests.support.command import serving
 

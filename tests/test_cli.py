@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from genai_serving.errors import ModelError
-from genai_serving.hosts.mlrun.nuclio import load_function
+from genai_serving.core.errors import ModelError
+from genai_serving.hosts.mlrun.processor import load_function
 from tests.support.command import run, serving
 from tests.support.project import copy_project
 

@@ -2,7 +2,7 @@ import mlrun
 import pytest
 import torch
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 from tests.support.project import copy_project
 
 GPT2 = {

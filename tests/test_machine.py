@@ -1,7 +1,7 @@
 import pytest
 
-from genai_serving import gpu, machine
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
+from genai_serving.system import gpu, machine
 
 MB = 2**20
 

@@ -17,9 +17,9 @@ import mlrun
 import pytest
 import yaml
 
+from genai_serving.core.settings import ModelSettings
 from genai_serving.mlrun import remember_artifacts
 from genai_serving.prepare.cache import prepared_folder
-from genai_serving.settings import ModelSettings
 from tests.support.command import run, serving
 from tests.support.manual import PAGES, examples_of
 from tests.support.project import ROOT, SENTIMENT, copy_project

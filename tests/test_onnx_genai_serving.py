@@ -10,7 +10,7 @@ from mlrun.serving import serving_wrapper
 from mlrun.serving.server import v2_serving_init
 
 import onnx_genai_serving
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 from tests.support.spy import record_steps
 
 FRANCE = {"inputs": [{"prompt": "What is the capital of France?"}]}

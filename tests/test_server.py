@@ -6,7 +6,7 @@ import httpx
 import openai
 import pytest
 
-from genai_serving.errors import ModelError, UnknownModelError
+from genai_serving.core.errors import ModelError, UnknownModelError
 from genai_serving.server import Server
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
-from genai_serving.errors import ModelError, ServingError, validated
-from genai_serving.policy import Limits, Policy, variable
-from genai_serving.progress import show_log
-from genai_serving.settings import ModelSettings, Origin, named_model
+from genai_serving.core.errors import ModelError, ServingError, validated
+from genai_serving.core.settings import ModelSettings, Origin, named_model
+from genai_serving.service.policy import Limits, Policy, variable
+from genai_serving.system.logs import show_log
 
 app = typer.Typer(
     help="Serve generative models over MLRun's /v2 API and the OpenAI API.",

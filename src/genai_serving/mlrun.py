@@ -1,10 +1,10 @@
 """What an MLRun project imports."""
 
-from genai_serving.hosts.mlrun.deployment import make_deployable
-from genai_serving.hosts.mlrun.graph import remote_step, router_step
-from genai_serving.hosts.mlrun.no_api import remember_artifacts
-from genai_serving.hosts.mlrun.project import set_function
-from genai_serving.hosts.mlrun.remote_model import RemoteModel
+from genai_serving.hosts.mlrun.deploy.deployment import make_deployable
+from genai_serving.hosts.mlrun.deploy.graph import remote_step, router_step
+from genai_serving.hosts.mlrun.deploy.no_api import remember_artifacts
+from genai_serving.hosts.mlrun.deploy.project import set_function
+from genai_serving.hosts.mlrun.runtime.remote_model import RemoteModel
 
 __all__ = [
     "RemoteModel",

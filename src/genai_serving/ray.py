@@ -5,11 +5,11 @@ from typing import Any
 import ray
 from ray import serve
 
+from genai_serving.core.settings import ModelSettings, named_model
 from genai_serving.hosts.asgi import App
-from genai_serving.policy import Policy
-from genai_serving.progress import show_log
-from genai_serving.service import Service
-from genai_serving.settings import ModelSettings, named_model
+from genai_serving.service.policy import Policy
+from genai_serving.service.registry import Service
+from genai_serving.system.logs import show_log
 
 
 def application(

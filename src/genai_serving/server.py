@@ -9,16 +9,16 @@ from typing import Any, Self
 import uvicorn
 
 from genai_serving.backends.remote_events import remote_events
-from genai_serving.errors import ServingError, validated
+from genai_serving.core.errors import ServingError, validated
+from genai_serving.core.requests import Message
+from genai_serving.core.settings import named_model
 from genai_serving.events import Completion, Event, collect
-from genai_serving.generation import Message
 from genai_serving.hosts import local
 from genai_serving.hosts.asgi import App
-from genai_serving.policy import Policy
 from genai_serving.protocols.openai.chat import ChatBody
 from genai_serving.protocols.openai.completions import CompletionBody
-from genai_serving.service import Service
-from genai_serving.settings import named_model
+from genai_serving.service.policy import Policy
+from genai_serving.service.registry import Service
 
 _GRACE_SECONDS = 5
 _STEP_SECONDS = 60

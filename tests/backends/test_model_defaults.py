@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from genai_serving.backends.model_defaults import model_defaults
-from genai_serving.errors import ModelError, validated
+from genai_serving.core.errors import ModelError, validated
 from genai_serving.protocols.openai.completions import CompletionBody
 from genai_serving.server import Server
 from tests.support.tiny import edit_json, write_safetensors

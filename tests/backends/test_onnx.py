@@ -5,11 +5,11 @@ import torch
 import transformers
 
 from genai_serving.backends.onnx import OnnxBackend
-from genai_serving.errors import InvalidRequestError
+from genai_serving.core.errors import InvalidRequestError
+from genai_serving.core.requests import Chat, Pattern, Request
+from genai_serving.core.sampling import Sampling
+from genai_serving.core.settings import ModelSettings
 from genai_serving.events import collect
-from genai_serving.generation import Chat, Pattern, Request
-from genai_serving.sampling import Sampling
-from genai_serving.settings import ModelSettings
 from tests.support.tiny import END_TOKENS
 
 pytestmark = pytest.mark.anyio

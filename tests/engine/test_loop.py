@@ -7,9 +7,9 @@ from contextlib import aclosing
 import numpy as np
 import pytest
 
+from genai_serving.core.sampling import Sampling
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.sequence import Job
-from genai_serving.sampling import Sampling
 from tests.support.logits import TOLERANCE, open_runner, random_tokens, reference_logits
 from tests.support.spy import record_steps, wait_until
 from tests.support.tiny import ROTARY_SWITCH

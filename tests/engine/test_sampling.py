@@ -3,8 +3,8 @@ import pytest
 import torch
 import transformers
 
+from genai_serving.core.sampling import Sampling
 from genai_serving.engine.sampling import Sampler
-from genai_serving.sampling import Sampling
 
 LOGITS = np.random.default_rng(0).normal(0, 3, 700).astype(np.float32)
 HISTORY = [int(LOGITS.argmax()), int(LOGITS.argmax()), 3, 4]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from genai_serving.errors import InvalidRequestError
+from genai_serving.core.errors import InvalidRequestError
 from genai_serving.pipelines.audio import decode_audio
 from tests.support.loopback import Handler, listening
 from tests.support.recordings import RATE, recorded

@@ -11,10 +11,10 @@ import transformers
 from torch.nn.functional import layer_norm, normalize
 
 from genai_serving.backends.loading import load_backend
-from genai_serving.errors import InvalidRequestError, ModelError
+from genai_serving.core.errors import InvalidRequestError, ModelError
+from genai_serving.core.settings import ModelSettings
 from genai_serving.mlrun import remember_artifacts
 from genai_serving.prepare.source import find_source
-from genai_serving.settings import ModelSettings
 from tests.support.project import copy_project
 
 pytestmark = pytest.mark.anyio

@@ -10,12 +10,12 @@ import transformers
 from PIL import Image, ImageDraw
 
 from genai_serving.backends.loading import load_backend
-from genai_serving.concurrency import all_of
-from genai_serving.errors import InvalidRequestError, ModelError
+from genai_serving.core.concurrency import all_of
+from genai_serving.core.errors import InvalidRequestError, ModelError
+from genai_serving.core.settings import ModelSettings
 from genai_serving.pipelines.audio import decode_audio
 from genai_serving.protocols.v2.infer import predict
-from genai_serving.service import Service
-from genai_serving.settings import ModelSettings
+from genai_serving.service.registry import Service
 from tests.support.recordings import recorded
 
 pytestmark = pytest.mark.anyio

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
+from genai_serving.core.requests import Chat, Request
+from genai_serving.core.settings import ModelSettings
 from genai_serving.events import collect
-from genai_serving.generation import Chat, Request
-from genai_serving.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.cache import prepare_into, prepared_folder
+from genai_serving.prepare.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.measure import logits_of
-from genai_serving.settings import ModelSettings
 from tests.support.command import COMMAND
 from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, run_rows
 from tests.support.spy import wait_until
@@ -49,16 +49,16 @@ def test_auto_keeps_the_source_weights_beyond_the_gate(export, monkeypatch):
 
 
 def test_auto_keeps_int4_where_memory_is_short(export, monkeypatch):
-    monkeypatch.setattr("genai_serving.machine.memory_limit", lambda: 2**29)
+    monkeypatch.setattr("genai_serving.system.machine.memory_limit", lambda: 2**29)
     assert manifest(export).precision == "int4"
 
 
 def test_a_rewiring_that_changes_the_logits_is_not_used(export, monkeypatch):
-    def with_wrong_positions(*arguments, feeds=sys.modules["genai_serving.runners.batched"].feeds):
+    def with_wrong_positions(*arguments, feeds=sys.modules["genai_serving.runners.onnx.batched"].feeds):
         inputs = feeds(*arguments)
         return inputs | {"last_positions": (inputs["chunk_lengths"] - 1).clip(0)}
 
-    monkeypatch.setattr("genai_serving.runners.batched.feeds", with_wrong_positions)
+    monkeypatch.setattr("genai_serving.runners.onnx.batched.feeds", with_wrong_positions)
     prepared = manifest(export, precision="int4")
     assert (prepared.runner, "logits differ" in prepared.runner_reason) == ("genai", True)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 from genai_serving.server import Server
 from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, run_rows
 from tests.support.tiny import PHI3_TEMPLATE, edit_json, write_tokenizer

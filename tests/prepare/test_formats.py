@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
+from genai_serving.core.requests import Chat, Request
+from genai_serving.core.settings import ModelSettings
 from genai_serving.events import collect
-from genai_serving.generation import Chat, Request
-from genai_serving.manifest import FORMAT
-from genai_serving.settings import ModelSettings
+from genai_serving.prepare.manifest import FORMAT
 
 
 @pytest.mark.anyio

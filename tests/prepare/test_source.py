@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from genai_serving.errors import ModelError
-from genai_serving.manifest import Manifest
+from genai_serving.core.errors import ModelError
+from genai_serving.core.settings import ModelSettings
+from genai_serving.prepare.manifest import Manifest
 from genai_serving.prepare.source import find_source
-from genai_serving.settings import ModelSettings
 from tests.support.command import run
 from tests.support.hub import REPO, TOKEN, hub
 

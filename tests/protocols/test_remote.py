@@ -4,7 +4,7 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from genai_serving.errors import UpstreamError
+from genai_serving.core.errors import UpstreamError
 from genai_serving.server import Server
 from tests.support.upstream import scripted_upstream
 

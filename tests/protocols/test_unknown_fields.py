@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from genai_serving import known_options
+from genai_serving.core import known_options
 from genai_serving.pipelines.tasks import TASKS
 from genai_serving.protocols.openai.chat import ChatBody
 from genai_serving.protocols.openai.completions import CompletionBody
@@ -102,10 +102,10 @@ def test_repeat_penalty_is_repetition_penalty(post):
 
 
 def test_only_the_first_few_names_are_logged_and_they_stay_text(post, caplog, monkeypatch):
-    monkeypatch.setattr("genai_serving.body._logged", set())
-    caplog.set_level("INFO", "genai_serving.body")
+    monkeypatch.setattr("genai_serving.core.body._logged", set())
+    caplog.set_level("INFO", "genai_serving.core.body")
     assert text(post(**{f"x\n{number}{'y' * 500}": "secret" for number in range(1000)}))
-    lines = [record.getMessage() for record in caplog.records if record.name == "genai_serving.body"]
+    lines = [record.getMessage() for record in caplog.records if record.name == "genai_serving.core.body"]
     assert (len(lines), r"'x\n0yyy" in lines[0]) == (16, True)
     assert not any("\n" in line or "secret" in line or len(line) > 150 for line in lines)
 

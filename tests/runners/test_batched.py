@@ -2,12 +2,12 @@ import numpy as np
 import psutil
 import pytest
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 from genai_serving.prepare.measure import divergence
-from genai_serving.runners import batched
 from genai_serving.runners.base import Capacity, Chunk
-from genai_serving.runners.feeds import Input, feeds
-from genai_serving.runners.kv import DeviceMemory, HostMemory
+from genai_serving.runners.onnx import batched
+from genai_serving.runners.onnx.feeds import Input, feeds
+from genai_serving.runners.onnx.kv import DeviceMemory, HostMemory
 from tests.support.logits import assert_close, open_runner, random_tokens, run_rows
 
 ROWS = [random_tokens(length, seed) for seed, length in enumerate([257, 2, 300, 33])]

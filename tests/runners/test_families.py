@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from genai_serving.prepare.measure import divergence
-from genai_serving.runners.batched import BatchedRunner
 from genai_serving.runners.genai import GenaiRunner
+from genai_serving.runners.onnx.batched import BatchedRunner
 from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, run_rows
 from tests.support.tiny import ROTARY_SWITCH, WINDOW, write_export
 

@@ -3,12 +3,12 @@
 import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
+from genai_serving.core.requests import Chat, Request
+from genai_serving.core.settings import ModelSettings
 from genai_serving.events import collect
-from genai_serving.generation import Chat, Request
 from genai_serving.prepare.measure import divergence
 from genai_serving.runners.base import Chunk
-from genai_serving.runners.batched import BatchedRunner
-from genai_serving.settings import ModelSettings
+from genai_serving.runners.onnx.batched import BatchedRunner
 from tests.support.logits import open_runner, random_tokens, reference_logits, run_rows
 from tests.support.tiny import ROTARY_SWITCH, WINDOW
 

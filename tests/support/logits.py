@@ -4,11 +4,10 @@ import numpy as np
 import torch
 import transformers
 
-from genai_serving.manifest import Manifest
+from genai_serving.core.settings import ModelSettings
 from genai_serving.prepare.cache import prepared_folder
+from genai_serving.prepare.manifest import Manifest, load_runner
 from genai_serving.runners.base import Chunk
-from genai_serving.runners.loading import load_runner
-from genai_serving.settings import ModelSettings
 
 # The most by which any fp32 logit may differ. The tiny models' logits have a spread of about 1.2.
 TOLERANCE = 2e-3

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from tokenizers import Tokenizer
 
+from genai_serving.core.requests import PlainText, Request, Tool, ToolUse
 from genai_serving.events import Delta
-from genai_serving.generation import PlainText, Request, Tool, ToolUse
 from genai_serving.text.answer import Answer
 from genai_serving.text.formats import thought_format, tool_format
 from genai_serving.text.replies import ReplyShape

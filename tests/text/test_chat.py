@@ -1,9 +1,9 @@
 import pytest
 import transformers
 
-from genai_serving.errors import InvalidRequestError, ModelError
-from genai_serving.generation import Chat
-from genai_serving.settings import ChatSettings
+from genai_serving.core.errors import InvalidRequestError, ModelError
+from genai_serving.core.requests import Chat
+from genai_serving.core.settings import ChatSettings
 from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 EXAMPLE = "<|user|>\n{prompt} <|end|>\n<|assistant|>"

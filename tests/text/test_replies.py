@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from genai_serving.core.requests import Tool, ToolUse
 from genai_serving.events import Delta
-from genai_serving.generation import Tool, ToolUse
 from genai_serving.text.formats import thought_format, tool_format
 from genai_serving.text.replies import ReplyParser, ReplyShape
 

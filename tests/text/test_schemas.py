@@ -14,7 +14,7 @@ import numpy as np
 import pydantic
 import pytest
 
-from genai_serving.errors import FormatError
+from genai_serving.core.errors import FormatError
 from genai_serving.text.schemas import fitting, string_formats, worker
 from genai_serving.text.schemas.sandbox import Sandbox
 

@@ -7,10 +7,10 @@ import pytest
 from tokenizers import AddedToken
 
 from genai_serving.backends.causal import CausalBackend
-from genai_serving.errors import InvalidRequestError
+from genai_serving.core.errors import InvalidRequestError
+from genai_serving.core.settings import ChatSettings, ModelSettings
 from genai_serving.events import collect
 from genai_serving.protocols.openai.chat import ChatBody
-from genai_serving.settings import ChatSettings, ModelSettings
 from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 SCHEMA = {

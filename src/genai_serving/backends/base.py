@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.errors import UnsupportedError
+from genai_serving.core.errors import UnsupportedError
+from genai_serving.core.requests import Json, Prompt, Request
 from genai_serving.events import Event, Usage
-from genai_serving.generation import Json, Prompt, Request
 
 
 @dataclass(frozen=True)

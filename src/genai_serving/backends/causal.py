@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from genai_serving.backends.language import LanguageModel
+from genai_serving.core.settings import ChatSettings, ModelSettings, Resources
 from genai_serving.pipelines.loading import SETTINGS, load_pipeline
-from genai_serving.pipelines.runners import runner_for
-from genai_serving.settings import ChatSettings, ModelSettings, Resources
+from genai_serving.runners.torch import runner_for
+from genai_serving.system.transformers_compat import generation_defaults
 from genai_serving.text.chat import ChatFormat
 
 
@@ -19,7 +20,7 @@ class CausalBackend(LanguageModel):
         # The pipeline itself never runs. It is built for the defaults that it would have.
         self.pipe = pipe = load_pipeline(source, settings, "text-generation", "AutoModelForCausalLM")
         own = pipe.model.generation_config.to_diff_dict()
-        self.generation_defaults = pipe._default_generation_config.to_diff_dict() | own
+        self.generation_defaults = generation_defaults(pipe) | own
         ends = own.get("eos_token_id", [])
         end_tokens = {*(ends if isinstance(ends, list) else [ends]), pipe.tokenizer.eos_token_id} - {None}
         vocab_size = pipe.model.config.get_text_config().vocab_size

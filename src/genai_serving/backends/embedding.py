@@ -8,15 +8,15 @@ import numpy as np
 
 from genai_serving.backends.base import Backend, Embeddings, Load
 from genai_serving.backends.jobs import check_tokens
-from genai_serving.batches import map_inputs
-from genai_serving.errors import InvalidRequestError, ModelError, TooLongError, validated
+from genai_serving.core.batches import map_inputs
+from genai_serving.core.errors import InvalidRequestError, ModelError, TooLongError, validated
+from genai_serving.core.requests import Chat, Json, Prompt
+from genai_serving.core.settings import ModelSettings
 from genai_serving.events import Usage
-from genai_serving.generation import Chat, Json, Prompt
 from genai_serving.pipelines.batcher import Batcher, Item
 from genai_serving.pipelines.encoder import Encoder
 from genai_serving.pipelines.inputs import TextInput
 from genai_serving.pipelines.loading import SETTINGS, device_for
-from genai_serving.settings import ModelSettings
 
 
 class EmbeddingBackend(Backend):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher
 
+from genai_serving.core.errors import InvalidRequestError, TooLongError
+from genai_serving.core.requests import DEFAULT_MAX_TOKENS, Request
 from genai_serving.engine.sequence import Job
-from genai_serving.errors import InvalidRequestError, TooLongError
-from genai_serving.generation import DEFAULT_MAX_TOKENS, Request
 
 _MOST_REPEATED_SCORES = 500_000
 

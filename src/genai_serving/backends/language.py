@@ -11,15 +11,15 @@ from pathlib import Path
 from genai_serving.backends.base import Backend, Load
 from genai_serving.backends.jobs import Jobs, check_tokens
 from genai_serving.backends.model_defaults import model_defaults
-from genai_serving.concurrency import merged
+from genai_serving.core.concurrency import merged
+from genai_serving.core.errors import InvalidRequestError
+from genai_serving.core.requests import Prompt, Request
+from genai_serving.core.settings import ChatSettings
 from genai_serving.engine.loop import Engine
 from genai_serving.engine.scores import Score
 from genai_serving.engine.sequence import Job, Progress
-from genai_serving.errors import InvalidRequestError
 from genai_serving.events import Delta, Event, Logprob, Started, Usage
-from genai_serving.generation import Prompt, Request
 from genai_serving.runners.base import Runner
-from genai_serving.settings import ChatSettings
 from genai_serving.text.answer import Answer
 from genai_serving.text.chat import ChatFormat, Encoded
 from genai_serving.text.formats import MARKERS

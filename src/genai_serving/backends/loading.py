@@ -1,10 +1,10 @@
 """The kind of backend that a model's settings and files call for."""
 
-from genai_serving import extras
 from genai_serving.backends.base import Backend
+from genai_serving.core.settings import ModelSettings
 from genai_serving.prepare.bundle import bundled
 from genai_serving.prepare.cache import locate
-from genai_serving.settings import ModelSettings
+from genai_serving.system import extras
 
 
 def load_backend(settings: ModelSettings) -> Backend:

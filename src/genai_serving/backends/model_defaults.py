@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
-from genai_serving import known_options
-from genai_serving.checkpoint import GENERATION_CONFIG, read_config
-from genai_serving.errors import ModelError, validated
-from genai_serving.generation import Json
-from genai_serving.sampling import Sampling
+from genai_serving.core import known_options
+from genai_serving.core.checkpoint import GENERATION_CONFIG, read_config
+from genai_serving.core.errors import ModelError, validated
+from genai_serving.core.requests import Json
+from genai_serving.core.sampling import Sampling
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,10 @@ import logging
 from pathlib import Path
 
 from genai_serving.backends.language import LanguageModel
-from genai_serving.checkpoint import tokenizer_source
-from genai_serving.manifest import Manifest
+from genai_serving.core.checkpoint import tokenizer_source
+from genai_serving.core.settings import ChatSettings, ModelSettings, Origin, Resources
 from genai_serving.prepare.cache import prepared_folder
-from genai_serving.runners.loading import load_runner
-from genai_serving.settings import ChatSettings, ModelSettings, Origin, Resources
+from genai_serving.prepare.manifest import Manifest, load_runner
 from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 log = logging.getLogger(__name__)

@@ -11,15 +11,15 @@ import torch
 from pydantic_core import to_jsonable_python
 
 from genai_serving.backends.base import Backend, Load
-from genai_serving.batches import map_inputs
-from genai_serving.errors import InvalidRequestError, last_line, validated
+from genai_serving.core.batches import map_inputs
+from genai_serving.core.errors import InvalidRequestError, last_line, validated
+from genai_serving.core.requests import Json
+from genai_serving.core.settings import ModelSettings
 from genai_serving.events import Usage
-from genai_serving.generation import Json
 from genai_serving.pipelines.batcher import Batcher, Item
 from genai_serving.pipelines.inputs import TaskInput
 from genai_serving.pipelines.loading import SETTINGS, device_for
 from genai_serving.pipelines.tasks import TASKS
-from genai_serving.settings import ModelSettings
 
 
 class PipelineBackend(Backend):

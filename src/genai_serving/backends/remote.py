@@ -11,11 +11,11 @@ import openai
 from genai_serving.backends import upstream
 from genai_serving.backends.base import Backend
 from genai_serving.backends.remote_events import remote_events
-from genai_serving.errors import InvalidRequestError, UpstreamError
+from genai_serving.core.errors import InvalidRequestError, UpstreamError
+from genai_serving.core.requests import Chat, Json, Request
+from genai_serving.core.sampling import RANDOM_SEED
+from genai_serving.core.settings import REMOTE_SCHEME, ModelSettings
 from genai_serving.events import Event
-from genai_serving.generation import Chat, Json, Request
-from genai_serving.sampling import RANDOM_SEED
-from genai_serving.settings import REMOTE_SCHEME, ModelSettings
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
 _NOT_THE_API = "the remote model's reply is not that of the OpenAI API: check its base URL"

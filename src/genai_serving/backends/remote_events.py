@@ -3,7 +3,8 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from genai_serving.errors import InvalidRequestError, UpstreamError
+from genai_serving.core.errors import InvalidRequestError, UpstreamError
+from genai_serving.core.requests import Json
 from genai_serving.events import (
     Call,
     Delta,
@@ -16,7 +17,6 @@ from genai_serving.events import (
     Thought,
     Usage,
 )
-from genai_serving.generation import Json
 
 Relay = Callable[[str, Json], AsyncGenerator[Json, None]]
 

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 import openai
 
-from genai_serving.errors import NO_RETRY, UpstreamError
+from genai_serving.core.errors import NO_RETRY, UpstreamError
 
 Secrets = Callable[[str], object]
 

@@ -3,7 +3,7 @@
 import numpy as np
 from llguidance import LLMatcher
 
-from genai_serving.errors import FormatError
+from genai_serving.core.errors import FormatError
 from genai_serving.runners.base import Logits
 
 

@@ -8,11 +8,11 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from genai_serving.core.errors import EngineStoppedError, ServingError, UnsupportedError
 from genai_serving.engine.scheduler import Scheduler, Work
 from genai_serving.engine.sequence import Job, Progress, Sequence
-from genai_serving.errors import EngineStoppedError, ServingError, UnsupportedError
-from genai_serving.progress import log_failure
 from genai_serving.runners.base import Logits, Runner
+from genai_serving.system.logs import log_failure
 
 Outcome = Progress | ServingError
 

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from genai_serving.core.sampling import Sampling
 from genai_serving.engine.scores import best_token, largest
 from genai_serving.runners.base import Logits
-from genai_serving.sampling import Sampling
 
 _BLOCK = 256
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.errors import ServingError
+from genai_serving.core.errors import ServingError
 from genai_serving.runners.base import Logits
 
 # JSON has no infinity; this is OpenAI's figure for "never".

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from llguidance import LLMatcher
 
+from genai_serving.core.sampling import Sampling, greedy
 from genai_serving.engine.drafts import Drafter
 from genai_serving.engine.grammar import Grammar
 from genai_serving.engine.sampling import Sampler
 from genai_serving.engine.scores import Score, scores
 from genai_serving.events import FinishReason
 from genai_serving.runners.base import Logits
-from genai_serving.sampling import Sampling, greedy
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from genai_serving.errors import ServingError
-from genai_serving.policy import MB, Policy
+from genai_serving.core.errors import ServingError
 from genai_serving.protocols.exchange import check_headers
 from genai_serving.protocols.routes import respond
-from genai_serving.protocols.wire import EVENT_STREAM, Call, Stream
-from genai_serving.service import Service
+from genai_serving.protocols.wire import EVENT_STREAM, HttpCall, Stream
+from genai_serving.service.policy import MB, Policy
+from genai_serving.service.registry import Service
 
 # Bodies of over a MiB that are read at once. The others wait in their sockets.
 _UPLOADS = 8
@@ -25,7 +25,7 @@ _GRACE_SECONDS = 2
 
 
 class App:
-    def __init__(self, answer: Callable[[Call], Awaitable[Response]], policy: Policy) -> None:
+    def __init__(self, answer: Callable[[HttpCall], Awaitable[Response]], policy: Policy) -> None:
         self._answer, self._policy = answer, policy
         self._uploads = asyncio.Semaphore(_UPLOADS)
 
@@ -38,7 +38,7 @@ class App:
             return
         request = Request(scope, receive)
         path = scope["path"].removeprefix(scope.get("root_path", ""))  # where the app is mounted
-        call = Call(request.method, path, b"", request.headers)
+        call = HttpCall(request.method, path, b"", request.headers)
         with suppress(ClientDisconnect, TimeoutError):
             async with asyncio.timeout(self._policy.max_seconds + _GRACE_SECONDS):
                 call = replace(call, body=await self._body(call, request))
@@ -49,7 +49,7 @@ class App:
                         pass
                     answering.cancel()
 
-    async def _body(self, call: Call, request: Request) -> bytes:
+    async def _body(self, call: HttpCall, request: Request) -> bytes:
         """No more of it than the core needs in order to refuse the request."""
         body = bytearray()
         with suppress(ServingError):
@@ -62,7 +62,7 @@ class App:
                     self._policy.check_size(len(body))
         return bytes(body)
 
-    async def _send(self, call: Call, request: Request, send: Send) -> None:
+    async def _send(self, call: HttpCall, request: Request, send: Send) -> None:
         response = await self._answer(call)
         if isinstance(response, StreamingResponse):
             async with aclosing(response.body_iterator):  # type: ignore[type-var]
@@ -71,7 +71,7 @@ class App:
             await response(request.scope, request.receive, send)
 
 
-async def _response(service: Service, call: Call) -> Response:
+async def _response(service: Service, call: HttpCall) -> Response:
     reply = await respond(service, call)
     if isinstance(reply, Stream):
         return StreamingResponse(reply.frames, headers=reply.headers, media_type=EVENT_STREAM)

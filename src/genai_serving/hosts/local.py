@@ -12,13 +12,13 @@ from typing import Any
 import uvicorn
 import uvloop
 
-from genai_serving import extras
-from genai_serving.errors import ServingError
+from genai_serving.core.errors import ServingError
+from genai_serving.core.settings import ModelSettings
 from genai_serving.hosts.asgi import App
-from genai_serving.policy import Policy
 from genai_serving.protocols.examples import example
-from genai_serving.service import Service
-from genai_serving.settings import ModelSettings
+from genai_serving.service.policy import Policy
+from genai_serving.service.registry import Service
+from genai_serving.system import extras
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +68,8 @@ def serve_project(
 ) -> None:
     """Only the fields of `policy` that are set override the project's."""
     extras.require("mlrun", "--project")
-    from genai_serving.hosts.mlrun.deployment import set_limits
-    from genai_serving.hosts.mlrun.nuclio import Processor, load_function
+    from genai_serving.hosts.mlrun.deploy.deployment import set_limits
+    from genai_serving.hosts.mlrun.processor import Processor, load_function
 
     entries = {name: each.model_dump(exclude_unset=True) for name, each in more_models.items()}
     function = load_function(folder, entries)

@@ -7,14 +7,14 @@ import sys
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from genai_serving import extras
-from genai_serving.errors import ServingError
-from genai_serving.generation import Json
-from genai_serving.policy import Policy
-from genai_serving.progress import log
+from genai_serving.core.errors import ServingError
+from genai_serving.core.requests import Json
+from genai_serving.core.settings import ModelSettings
 from genai_serving.protocols.runpod import Output, grouped, outputs
-from genai_serving.service import Service
-from genai_serving.settings import ModelSettings
+from genai_serving.service.policy import Policy
+from genai_serving.service.registry import Service
+from genai_serving.system import extras
+from genai_serving.system.logs import log
 
 _SECONDS_BETWEEN_POSTS = 0.1
 # These go at once: a chat's opening chunk, and its first token.

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from genai_serving.generation import Json
+from genai_serving.core.requests import Json
+from genai_serving.core.settings import ModelSettings
 from genai_serving.pipelines.loading import load_model, load_tokenizer, longest_input
-from genai_serving.settings import ModelSettings
 
 
 class AnsweringPipeline:

@@ -10,7 +10,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.errors import InvalidRequestError
+from genai_serving.core.errors import InvalidRequestError
 
 Samples = NDArray[np.float32]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from genai_serving.batches import gather_inputs
+from genai_serving.core.batches import gather_inputs
 
 # A pass costs about as much as this many tokens more, so a batch may take on that much padding.
 _PASS_COST = 24

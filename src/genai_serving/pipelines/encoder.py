@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from genai_serving.checkpoint import read_config
+from genai_serving.core.checkpoint import read_config
+from genai_serving.core.settings import ModelSettings
 from genai_serving.pipelines.loading import load_model, load_tokenizer, longest_input
 from genai_serving.pipelines.sentence_modules import SentenceModules
-from genai_serving.settings import ModelSettings
 
 
 class Encoder:

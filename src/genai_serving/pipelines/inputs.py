@@ -4,13 +4,21 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from genai_serving.body import Body
-from genai_serving.errors import InvalidRequestError, TooLongError
-from genai_serving.fields import RepetitionPenalty, Temperature, Text, TokenCount, TopK, TopP, as_list
-from genai_serving.generation import Json
+from genai_serving.core.body import Body
+from genai_serving.core.errors import InvalidRequestError, TooLongError
+from genai_serving.core.fields import (
+    RepetitionPenalty,
+    Temperature,
+    TokenCount,
+    TopK,
+    TopP,
+    ValidText,
+    as_list,
+)
+from genai_serving.core.requests import Json
+from genai_serving.core.tasks import as_output
 from genai_serving.pipelines import media
 from genai_serving.pipelines.loading import longest_input
-from genai_serving.results import as_output
 
 _Activation = Literal["sigmoid", "softmax", "none"]
 _Words = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=1024)]
@@ -43,7 +51,7 @@ class TaskInput(Body):
 
 
 class TextInput(TaskInput):
-    inputs: Text = _named("text")
+    inputs: ValidText = _named("text")
     truncation: bool = False
 
     def payload(self, pipe: Any) -> Any:
@@ -74,7 +82,7 @@ class TextInput(TaskInput):
 
 
 class TextClassification(TextInput):
-    text_pair: Text | None = None
+    text_pair: ValidText | None = None
     top_k: PositiveInt | None = None
     function_to_apply: _Activation | None = None
     max_length: TokenCount | None = None
@@ -149,8 +157,8 @@ class FeatureExtraction(TextInput):
 
 
 class QuestionAnswering(TextInput):
-    inputs: Text = _named("context")
-    question: Text
+    inputs: ValidText = _named("context")
+    question: ValidText
     top_k: Annotated[int, Field(ge=1, le=100)] = 1
     max_answer_len: PositiveInt = 15
     truncation: Literal[False] = Field(False, exclude=True)

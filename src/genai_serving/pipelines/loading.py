@@ -9,11 +9,11 @@ from typing import Any
 import torch
 import transformers
 
-from genai_serving import machine
-from genai_serving.checkpoint import tokenizer_source, weights_variant
-from genai_serving.errors import ModelError, last_line
+from genai_serving.core.checkpoint import tokenizer_source, weights_variant
+from genai_serving.core.errors import ModelError, last_line
+from genai_serving.core.settings import Device, ModelSettings
 from genai_serving.pipelines.prepacking import prepack
-from genai_serving.settings import Device, ModelSettings
+from genai_serving.system import machine
 
 SETTINGS = {
     "subfolder",

@@ -6,7 +6,7 @@ import re
 
 from PIL import Image
 
-from genai_serving.errors import InvalidRequestError
+from genai_serving.core.errors import InvalidRequestError
 from genai_serving.pipelines.audio import CONTAINERS, Samples, decode_audio
 
 # Some of Pillow's other formats run outside programs.

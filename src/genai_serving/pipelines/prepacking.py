@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from genai_serving.system.torch_compat import packed_linear, packed_weight
+
 # The number of rows that the layout is chosen for.
 _ROWS = 16
 
@@ -16,11 +18,11 @@ class PrepackedLinear(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, weight: Any, bias: Any) -> None:
         super().__init__()
         self.out_features, self.in_features = weight.shape
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _ROWS)
+        self.weight = packed_weight(weight.detach().contiguous(), _ROWS)
         self.bias = None if bias is None else bias.detach()
 
     def forward(self, rows: Any) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
+        return packed_linear(rows, self.weight, self.bias)
 
 
 def prepack(model: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from genai_serving.checkpoint import SENTENCE_MODULES, read_config, read_json
-from genai_serving.errors import ModelError
+from genai_serving.core.checkpoint import SENTENCE_MODULES, read_config, read_json
+from genai_serving.core.errors import ModelError
 
 # From `[texts, tokens, width]` states and a `[texts, tokens, 1]` mask, padded on the right.
 _POOLINGS: dict[str, Callable[[Any, Any], Any]] = {

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from genai_serving.core.settings import ModelSettings
 from genai_serving.pipelines import inputs
 from genai_serving.pipelines.answering import AnsweringPipeline
 from genai_serving.pipelines.first_token import keep_only_first_token
 from genai_serving.pipelines.loading import load_pipeline
 from genai_serving.pipelines.text_to_text import TextToTextPipeline
-from genai_serving.settings import ModelSettings
 
 
 @dataclass(frozen=True)

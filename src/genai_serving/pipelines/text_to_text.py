@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from genai_serving.errors import ModelError
-from genai_serving.generation import Json
+from genai_serving.core.errors import ModelError
+from genai_serving.core.requests import Json
+from genai_serving.core.settings import ModelSettings
 from genai_serving.pipelines.loading import load_model, load_tokenizer
-from genai_serving.settings import ModelSettings
 
 _OUTPUT_KEYS = {"summarization": "summary_text", "translation": "translation_text"}
 # transformers' own default of 20 tokens would cut most answers short.

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from genai_serving.errors import ModelError, last_line
-from genai_serving.manifest import Manifest
+from genai_serving.core.errors import ModelError, last_line
 from genai_serving.prepare.convert import ConversionError, convert
 from genai_serving.prepare.export import Export
+from genai_serving.prepare.manifest import Manifest, load_runner
 from genai_serving.prepare.measure import calibrate, divergence, logits_of, resources_for, sample_tokens
 from genai_serving.prepare.plan import Plan
 from genai_serving.prepare.quantise import quantise
 from genai_serving.prepare.reference import Reference
 from genai_serving.prepare.rewire import UnbatchableError, rewire
-from genai_serving.progress import stage
 from genai_serving.runners.base import Logits, Runner
-from genai_serving.runners.loading import load_runner
+from genai_serving.system.logs import stage
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from genai_serving import gpu
+from genai_serving.core.settings import ModelSettings, Origin
 from genai_serving.prepare.cache import prepare_into
 from genai_serving.prepare.source import find_source
 from genai_serving.prepare.store import RECIPE, copy_folder, digest, fill_once
-from genai_serving.settings import ModelSettings, Origin
+from genai_serving.system import gpu
 
 log = logging.getLogger(__name__)
 

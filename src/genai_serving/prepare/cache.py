@@ -6,15 +6,15 @@ from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
-from genai_serving.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
-from genai_serving.errors import ModelError
-from genai_serving.manifest import FORMAT, MANIFEST, Manifest
+from genai_serving.core.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
+from genai_serving.core.errors import ModelError
+from genai_serving.core.settings import ModelSettings
+from genai_serving.core.tasks import canonical_task
 from genai_serving.prepare.build import build
+from genai_serving.prepare.manifest import FORMAT, MANIFEST, Manifest
 from genai_serving.prepare.plan import check_prepared, make_plan, preferred_device
 from genai_serving.prepare.source import find_source
 from genai_serving.prepare.store import RECIPE, Fill, cached_folder, copy_folder, digest, fill_once
-from genai_serving.settings import ModelSettings
-from genai_serving.task_names import canonical_task
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ import torch
 import transformers
 from torch.nn.utils import parametrize
 
-from genai_serving.checkpoint import GENERATION_CONFIG, weights_variant
+from genai_serving.core.checkpoint import GENERATION_CONFIG, weights_variant
 
 _BUILDER = "onnxruntime_genai.models.builder"
 _OPTIONS = ["--extra_options", "hf_token=false", "hf_remote=false", "windowed_kv_cache=false"]

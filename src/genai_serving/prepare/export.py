@@ -7,11 +7,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from genai_serving.checkpoint import GENERATION_CONFIG, NAMED_TEMPLATES, read_config
-from genai_serving.errors import ModelError
-from genai_serving.manifest import Architecture
+from genai_serving.core.checkpoint import GENERATION_CONFIG, NAMED_TEMPLATES, read_config
+from genai_serving.core.errors import ModelError
 from genai_serving.prepare.graph import attention_nodes, constant_of, nodes_of
 from genai_serving.prepare.source import GENAI_CONFIG
+from genai_serving.runners.architecture import Architecture
 
 _TOKENIZER_FILES = ("tokenizer*", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
 _FLOAT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}

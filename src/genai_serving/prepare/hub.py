@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 import huggingface_hub
 from huggingface_hub import errors
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 
 log = logging.getLogger(__name__)
 

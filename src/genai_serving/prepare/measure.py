@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from genai_serving.generation import Chat
-from genai_serving.manifest import Architecture
+from genai_serving.core.requests import Chat
+from genai_serving.core.settings import Device, Resources
 from genai_serving.prepare.export import Export
 from genai_serving.prepare.projections import Floats, projections_by_input
 from genai_serving.prepare.quantise import channel_energy
+from genai_serving.runners.architecture import Architecture
 from genai_serving.runners.base import Chunk, Logits, Runner
 from genai_serving.runners.genai import GenaiRunner
-from genai_serving.settings import Device, Resources
 from genai_serving.text.chat import ChatFormat, load_tokenizer
 
 _SAMPLE_TOKENS = 512

@@ -7,15 +7,15 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from genai_serving import gpu, machine
-from genai_serving.checkpoint import has_tokenizer, tokenizer_source
-from genai_serving.errors import ModelError
-from genai_serving.manifest import Manifest
+from genai_serving.core.checkpoint import has_tokenizer, tokenizer_source
+from genai_serving.core.errors import ModelError
+from genai_serving.core.settings import Device, ModelSettings, RunnerChoice
 from genai_serving.prepare.export import Export
+from genai_serving.prepare.manifest import Manifest
 from genai_serving.prepare.projections import projections_by_input
 from genai_serving.prepare.source import GENAI_CONFIG
 from genai_serving.runners.budget import WORKSPACE
-from genai_serving.settings import Device, ModelSettings, RunnerChoice
+from genai_serving.system import gpu, machine
 
 log = logging.getLogger(__name__)
 

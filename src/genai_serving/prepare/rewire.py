@@ -11,7 +11,7 @@ from genai_serving.prepare.graph import (
     redirect,
     replace_output,
 )
-from genai_serving.runners.feeds import LOGITS, Input, kv_names
+from genai_serving.runners.onnx.feeds import LOGITS, Input, kv_names
 
 # GroupQueryAttention's inputs.
 _QKV, _PAST, _LAST_POSITIONS, _LONGEST, _POSITIONS, _CHUNK_LENGTHS = range(3), (3, 4), 5, 6, 9, 16

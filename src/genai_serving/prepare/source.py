@@ -4,13 +4,13 @@ import logging
 import posixpath
 from pathlib import Path, PurePosixPath
 
-from genai_serving import extras
-from genai_serving.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
-from genai_serving.errors import ModelError
-from genai_serving.manifest import MANIFEST
+from genai_serving.core.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
+from genai_serving.core.errors import ModelError
+from genai_serving.core.settings import REMOTE_SCHEME, Device, ModelSettings
 from genai_serving.prepare.hub import HubRepo
-from genai_serving.progress import stage
-from genai_serving.settings import REMOTE_SCHEME, Device, ModelSettings
+from genai_serving.prepare.manifest import MANIFEST
+from genai_serving.system import extras
+from genai_serving.system.logs import stage
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 
 log = logging.getLogger(__name__)
 

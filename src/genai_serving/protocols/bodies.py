@@ -3,9 +3,9 @@
 import json
 from typing import Any, NamedTuple
 
-from genai_serving.errors import InvalidRequestError
-from genai_serving.generation import Json
-from genai_serving.policy import Limits
+from genai_serving.core.errors import InvalidRequestError
+from genai_serving.core.requests import Json
+from genai_serving.service.policy import Limits
 
 
 class Parsed(NamedTuple):

@@ -5,7 +5,7 @@ import shlex
 from typing import Any
 from urllib.parse import quote
 
-from genai_serving.service import Service
+from genai_serving.service.registry import Service
 
 _TEXT = "What is the capital of France?"
 _INPUTS: dict[str | None, Any] = {

@@ -9,10 +9,11 @@ from contextlib import ExitStack, aclosing
 from dataclasses import replace
 from typing import Self
 
-from genai_serving.errors import NotReadyError
-from genai_serving.policy import Policy
-from genai_serving.protocols.wire import Call, Reply, Stream
-from genai_serving.service import Model, Service
+from genai_serving.core.errors import NotReadyError
+from genai_serving.protocols.wire import HttpCall, Reply, Stream
+from genai_serving.service.model import Model
+from genai_serving.service.policy import Policy
+from genai_serving.service.registry import Service
 
 log = logging.getLogger("genai_serving.requests")
 
@@ -22,7 +23,7 @@ HEALTH_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
 _LEFT = 499
 
 
-def check_headers(policy: Policy, call: Call) -> None:
+def check_headers(policy: Policy, call: HttpCall) -> None:
     """All that can be refused before the body is read."""
     if call.method != "GET" or call.path.rstrip("/") not in HEALTH_PATHS:
         policy.check_key(call.headers)
@@ -31,7 +32,7 @@ def check_headers(policy: Policy, call: Call) -> None:
 
 
 class Exchange:
-    def __init__(self, service: Service, call: Call) -> None:
+    def __init__(self, service: Service, call: HttpCall) -> None:
         self._service, self._call = service, call
         offered = call.headers.get(REQUEST_ID, "")
         self.id = offered if re.fullmatch(r"[\w.-]{1,64}", offered, re.ASCII) else uuid.uuid4().hex

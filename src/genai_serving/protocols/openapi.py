@@ -3,10 +3,10 @@
 from pydantic.json_schema import models_json_schema
 
 from genai_serving import __version__
-from genai_serving.generation import Json
+from genai_serving.core.requests import Json
 from genai_serving.protocols.exchange import HEALTH_PATHS
 from genai_serving.protocols.wire import EVENT_STREAM, Route
-from genai_serving.service import Service
+from genai_serving.service.registry import Service
 
 _ERROR = {"type": "object", "properties": {"message": {"type": "string"}, "type": {"type": "string"}}}
 _RESPONSES = {

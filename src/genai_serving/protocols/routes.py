@@ -1,7 +1,7 @@
 """The one route table."""
 
-from genai_serving.errors import NotFoundError, WrongMethodError
-from genai_serving.generation import Json
+from genai_serving.core.errors import NotFoundError, WrongMethodError
+from genai_serving.core.requests import Json
 from genai_serving.protocols import openapi
 from genai_serving.protocols.bodies import read_within
 from genai_serving.protocols.exchange import HEALTH_PATHS, Exchange
@@ -9,8 +9,9 @@ from genai_serving.protocols.openai import chat, completions, embeddings, models
 from genai_serving.protocols.openai.relay import relay
 from genai_serving.protocols.openai.responses_body import ResponsesBody
 from genai_serving.protocols.v2 import generate, infer, metadata
-from genai_serving.protocols.wire import Answer, Call, Reply, Route, Stream
-from genai_serving.service import Model, Service
+from genai_serving.protocols.wire import Answer, HttpCall, Reply, Route, Stream
+from genai_serving.service.model import Model
+from genai_serving.service.registry import Service
 
 
 async def _describe(service: Service) -> Reply:
@@ -45,7 +46,7 @@ _ROUTES = [
 POST_PATHS = {path for route in _ROUTES if route.method == "POST" for path in route.paths}
 
 
-async def respond(service: Service, call: Call) -> Reply | Stream:
+async def respond(service: Service, call: HttpCall) -> Reply | Stream:
     """Never raises: a failure is a reply."""
     with Exchange(service, call) as exchange:
         try:
@@ -72,7 +73,7 @@ def post(model: Model, route: Route, body: Json) -> Answer:
     return route.handler(model, body)
 
 
-def _answer(service: Service, call: Call, exchange: Exchange) -> Answer:
+def _answer(service: Service, call: HttpCall, exchange: Exchange) -> Answer:
     exchange.check()
     route, name = find(call.method, call.path)
     if call.method == "GET":

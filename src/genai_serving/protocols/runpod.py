@@ -7,17 +7,18 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from genai_serving.body import OpenBody
-from genai_serving.errors import ServingError, UnsupportedError, validated
+from genai_serving.core.body import OpenBody
+from genai_serving.core.errors import ServingError, UnsupportedError, validated
+from genai_serving.core.requests import Chat, Json
 from genai_serving.events import Completion, Delta
-from genai_serving.generation import Chat, Json
 from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_json, read_within
 from genai_serving.protocols.exchange import REQUEST_ID, Exchange
 from genai_serving.protocols.openai.messages import Messages, as_messages
-from genai_serving.protocols.v2.generate import Parameters
-from genai_serving.protocols.wire import Call, Reply, Stream, data_frame
-from genai_serving.service import Model, Service
+from genai_serving.protocols.v2.generate import GenerateParameters
+from genai_serving.protocols.wire import HttpCall, Reply, Stream, data_frame
+from genai_serving.service.model import Model
+from genai_serving.service.registry import Service
 
 Output = str | Json
 
@@ -27,7 +28,7 @@ class PlainJob(OpenBody):
         validation_alias=AliasChoices("messages", "prompt")
     )
     stream: bool = False
-    sampling_params: Parameters = Parameters()
+    sampling_params: GenerateParameters = GenerateParameters()
 
 
 class OpenAiJob(OpenBody):
@@ -73,7 +74,7 @@ async def _openai(service: Service, data: Json, headers: dict[str, str]) -> Asyn
     except ServingError:
         raise UnsupportedError(f"the route {job.openai_route} is not supported") from None
 
-    reply = await routes.respond(service, Call(method, path, job.openai_input, headers))
+    reply = await routes.respond(service, HttpCall(method, path, job.openai_input, headers))
     if isinstance(reply, Stream):
         async with aclosing(reply.frames) as frames:
             async for frame in frames:
@@ -88,7 +89,7 @@ async def _openai(service: Service, data: Json, headers: dict[str, str]) -> Asyn
 
 
 async def _plain(service: Service, data: Json, headers: dict[str, str]) -> AsyncGenerator[Output, None]:
-    with Exchange(service, Call("POST", "/run", data, headers)) as exchange:
+    with Exchange(service, HttpCall("POST", "/run", data, headers)) as exchange:
         model = exchange.admit(None, read_within(data, service.policy).characters)
         async with aclosing(_deltas(model, data)) as deltas:
             async for delta in deltas:

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from genai_serving.backends.base import Backend
-from genai_serving.errors import ServingError
-from genai_serving.generation import Json
-from genai_serving.progress import log_failure
+from genai_serving.core.errors import ServingError
+from genai_serving.core.requests import Json
+from genai_serving.system.logs import log_failure
 
 EVENT_STREAM = "text/event-stream"
 _PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
@@ -22,7 +22,7 @@ _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 @dataclass(frozen=True)
-class Call:
+class HttpCall:
     method: str
     path: str
     # Bytes, or JSON that the host's platform has decoded already.

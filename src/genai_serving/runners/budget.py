@@ -3,10 +3,10 @@
 import logging
 from weakref import WeakKeyDictionary
 
-from genai_serving import gpu, machine
-from genai_serving.errors import ModelError
-from genai_serving.manifest import Architecture
-from genai_serving.settings import Device, Resources
+from genai_serving.core.errors import ModelError
+from genai_serving.core.settings import Device, Resources
+from genai_serving.runners.architecture import CacheShape
+from genai_serving.system import gpu, machine
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _promised: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 
 
 def context_and_budget(
-    owner: object, model: Architecture, device: Device, resources: Resources
+    owner: object, model: CacheShape, device: Device, resources: Resources
 ) -> tuple[int, int]:
     """The longest sequence, and the tokens that all sequences share. Call it with the weights loaded."""
     context = resources.max_context or model.context

@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime_genai
 from numpy.typing import NDArray
 
-from genai_serving import machine
-from genai_serving.manifest import Architecture
+from genai_serving.core.settings import Device, Resources
+from genai_serving.runners.architecture import Architecture
 from genai_serving.runners.base import Capacity, Chunk, Logits
 from genai_serving.runners.budget import context_and_budget
-from genai_serving.settings import Device, Resources
+from genai_serving.system import machine
 
 _STEP_TOKENS = 512
 

@@ -1,18 +1,16 @@
-"""Counts for Prometheus and for admission. Each service has its own, so that several can share a process."""
+"""Counts for Prometheus. Each service has its own, so that several can share a process."""
 
-import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from genai_serving.backends.base import Backend, Load
-from genai_serving.errors import OverloadedError
 from genai_serving.events import Usage
+from genai_serving.service.admission import Allowance
 
 _SECONDS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500)
 _COUNTERS = {
@@ -57,27 +55,6 @@ class Metrics:
 
     def text(self) -> str:
         return generate_latest(self._registry).decode()
-
-
-class Allowance:
-    """A count of what is in flight, from any thread."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self.used = 0
-
-    @contextmanager
-    def take(self, amount: int, limit: int, refusal: str) -> Iterator[None]:
-        """The one that crosses the limit is let in, so that none is too large ever to be."""
-        with self._lock:
-            if self.used >= limit:
-                raise OverloadedError(refusal)
-            self.used += amount
-        try:
-            yield
-        finally:
-            with self._lock:
-                self.used -= amount
 
 
 class Meter:

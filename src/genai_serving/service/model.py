@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from genai_serving.backends.base import Backend, Embeddings
-from genai_serving.errors import DeadlineError, ServingError
+from genai_serving.core.errors import DeadlineError, ServingError
+from genai_serving.core.requests import Json, Request
 from genai_serving.events import Completion, Delta, Event, Usage
-from genai_serving.generation import Json, Request
-from genai_serving.policy import MB, Limits
 from genai_serving.service.metrics import Meter
+from genai_serving.service.policy import MB, Limits
 from genai_serving.service.records import Observer, Record, text_in
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from genai_serving.errors import ServingError
+from genai_serving.core.errors import ServingError
+from genai_serving.core.requests import Json
 from genai_serving.events import Usage
-from genai_serving.generation import Json
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Self
 
 from genai_serving.backends.base import Backend
 from genai_serving.backends.loading import load_backend
-from genai_serving.errors import EngineStoppedError, UnknownModelError
-from genai_serving.policy import Policy
+from genai_serving.core.errors import EngineStoppedError, UnknownModelError
+from genai_serving.core.settings import ModelSettings
 from genai_serving.service.metrics import Metrics
 from genai_serving.service.model import Model
+from genai_serving.service.policy import Policy
 from genai_serving.service.records import Observer
-from genai_serving.settings import ModelSettings
 
 
 class Service:

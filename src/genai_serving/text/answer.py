@@ -2,8 +2,8 @@
 
 from tokenizers import Tokenizer
 
+from genai_serving.core.requests import Chat, Request
 from genai_serving.events import Delta, FinishReason
-from genai_serving.generation import Chat, Request
 from genai_serving.text.detokenizer import Detokenizer
 from genai_serving.text.replies import ReplyParser, ReplyShape
 from genai_serving.text.stops import StopStrings

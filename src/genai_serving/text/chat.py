@@ -11,9 +11,9 @@ import jinja2
 from transformers import TokenizersBackend
 from transformers.utils.chat_template_utils import mark_control_tokens
 
-from genai_serving.errors import InvalidRequestError, ModelError, last_line
-from genai_serving.generation import Chat, Json, Message, PlainText, Prompt, Tool, ToolUse
-from genai_serving.settings import ChatSettings
+from genai_serving.core.errors import InvalidRequestError, ModelError, last_line
+from genai_serving.core.requests import Chat, Json, Message, PlainText, Prompt, Tool, ToolUse
+from genai_serving.core.settings import ChatSettings
 from genai_serving.text import conversation
 from genai_serving.text.formats import thought_format, tool_format
 from genai_serving.text.replies import ReplyShape

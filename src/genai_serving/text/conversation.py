@@ -2,7 +2,7 @@
 
 import json
 
-from genai_serving.generation import Json, Message
+from genai_serving.core.requests import Json, Message
 from genai_serving.text.formats import ToolFormat
 
 

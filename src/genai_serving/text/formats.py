@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from genai_serving.settings import ReasoningParser, ToolCallParser
+from genai_serving.core.settings import ReasoningParser, ToolCallParser
 
 
 @dataclass(frozen=True)

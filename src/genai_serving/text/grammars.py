@@ -9,9 +9,9 @@ import llguidance.hf
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from transformers import TokenizersBackend
 
-from genai_serving.errors import FormatError, UnfitAnswerError
+from genai_serving.core.errors import FormatError, UnfitAnswerError
+from genai_serving.core.requests import Constraint, Json, Pattern, ToolUse
 from genai_serving.events import Delta
-from genai_serving.generation import Constraint, Json, Pattern, ToolUse
 from genai_serving.text.formats import MARKERS, ToolFormat
 from genai_serving.text.replies import ReplyShape
 from genai_serving.text.schemas.sandbox import Sandbox

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import regex
 
+from genai_serving.core.requests import ToolUse
 from genai_serving.events import Call, Piece, Text, Thought
-from genai_serving.generation import ToolUse
 from genai_serving.text.formats import ThoughtFormat, ToolFormat
 
 T = TypeVar("T")

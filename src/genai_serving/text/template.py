@@ -8,10 +8,10 @@ from typing import Any
 
 import jinja2
 from transformers import TokenizersBackend
-from transformers.utils.chat_template_utils import _CONTROL_TOKEN_END, _CONTROL_TOKEN_START
 
-from genai_serving.errors import InvalidRequestError, ModelError
-from genai_serving.generation import Json, Message
+from genai_serving.core.errors import InvalidRequestError, ModelError
+from genai_serving.core.requests import Json, Message
+from genai_serving.system.transformers_compat import CONTROL_END, CONTROL_START
 
 # A turn is named by its role, or thus if it is the assistant's and has tool calls.
 CALL = "call"
@@ -90,7 +90,7 @@ def _with_marks_restored(source: str) -> str:
     """A template that prints an object as Python or as ASCII JSON escapes the marks around typed tokens."""
     filters = (
         f"replace({escape(mark)[1:-1]!r}, '{mark}')"
-        for mark in (_CONTROL_TOKEN_START, _CONTROL_TOKEN_END)
+        for mark in (CONTROL_START, CONTROL_END)
         for escape in (repr, json.dumps)
     )
     return "{% filter " + " | ".join(filters) + " +%}" + source.removesuffix("\n") + "{%+ endfilter %}"

@@ -16,7 +16,8 @@ from tests.support.project import SENTIMENT, copy_project
 
 DEPLOY = """
 import mlrun
-from genai_serving.mlrun import make_deployable, remote_step
+from genai_serving.mlrun import make_deployable
+from genai_serving.mlrun import remote_step
 
 mlrun.mlconf.httpdb.logs.nuclio.pull_deploy_status_default_interval = 0
 project = mlrun.load_project(".")

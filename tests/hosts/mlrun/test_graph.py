@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import mlrun
 import pytest
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 from tests.support.project import SENTIMENT
 from tests.support.spy import record_steps
 

@@ -3,8 +3,8 @@
 import mlrun
 import pytest
 
-from genai_serving.errors import ModelError
-from genai_serving.hosts.mlrun.nuclio import load_function
+from genai_serving.core.errors import ModelError
+from genai_serving.hosts.mlrun.processor import load_function
 from tests.support.project import copy_project
 
 START = "kind: project\nmetadata:\n  name: mine\nspec:\n  params:\n"

@@ -3,7 +3,7 @@ import json
 import pytest
 from mlrun.datastore.datastore_profile import OpenAIProfile, register_temporary_client_datastore_profile
 
-from genai_serving.errors import ModelError
+from genai_serving.core.errors import ModelError
 from genai_serving.mlrun import remote_step
 from tests.support.upstream import failing_upstream, scripted_upstream
 

@@ -1,1 +1,1 @@
-"""MLRun and Nuclio. All use of their internals is in this package."""
+"""MLRun and Nuclio."""

@@ -6,15 +6,15 @@ from typing import Annotated, Self
 
 from pydantic import PositiveInt, model_validator
 
-from genai_serving.errors import validated
+from genai_serving.core.errors import validated
+from genai_serving.core.fields import only
+from genai_serving.core.requests import Json, Request
 from genai_serving.events import Call, Delta, Event, Logprob, Started, Usage, collect
-from genai_serving.fields import only
-from genai_serving.generation import Json, Request
 from genai_serving.protocols.openai.conversation import Conversation
 from genai_serving.protocols.openai.options import Alternatives, GenerationBody
 from genai_serving.protocols.openai.rendering import Renderer, new_id, stream_to_done
 from genai_serving.protocols.wire import Reply, Stream
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
 class ChatBody(GenerationBody, Conversation):

@@ -7,15 +7,15 @@ from typing import Annotated, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from genai_serving.batches import gather_inputs, merge_inputs
-from genai_serving.errors import validated
+from genai_serving.core.batches import gather_inputs, merge_inputs
+from genai_serving.core.errors import validated
+from genai_serving.core.fields import TextsOrTokens, only
+from genai_serving.core.requests import Json, PlainText, Request
 from genai_serving.events import Delta, Event, Logprob, Started, Usage, collect
-from genai_serving.fields import TextsOrTokens, only
-from genai_serving.generation import Json, PlainText, Request
 from genai_serving.protocols.openai.options import Alternatives, GenerationBody
 from genai_serving.protocols.openai.rendering import Renderer, stream_to_done
 from genai_serving.protocols.wire import Reply, Stream
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 Events = AsyncGenerator[Event, None]
 

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from genai_serving import known_options
-from genai_serving.body import Body, OpenBody
-from genai_serving.fields import Text
-from genai_serving.generation import Chat, Json, Tool, ToolUse
+from genai_serving.core import known_options
+from genai_serving.core.body import Body, OpenBody
+from genai_serving.core.fields import ValidText
+from genai_serving.core.requests import Chat, Json, Tool, ToolUse
 from genai_serving.protocols.openai.messages import Messages
 
 _Mode = Literal["none", "auto", "required"]
@@ -18,7 +18,7 @@ class Function(OpenBody):
     known = known_options.FUNCTION
 
     name: Annotated[str, Field(pattern=r"^[\w.:/-]+$")]
-    description: Text = ""
+    description: ValidText = ""
     parameters: Json = {}
     strict: bool = False
 

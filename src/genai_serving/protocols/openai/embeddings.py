@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from genai_serving import known_options
-from genai_serving.body import OpenBody
-from genai_serving.errors import InvalidRequestError, validated
-from genai_serving.fields import TextsOrTokens, TokenCount
-from genai_serving.generation import Json
+from genai_serving.core import known_options
+from genai_serving.core.body import OpenBody
+from genai_serving.core.errors import InvalidRequestError, validated
+from genai_serving.core.fields import TextsOrTokens, TokenCount
+from genai_serving.core.requests import Json
 from genai_serving.protocols.wire import Reply
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
 class EmbeddingBody(OpenBody):

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import from_json
 
-from genai_serving import known_options
-from genai_serving.body import OpenBody
-from genai_serving.fields import Text
-from genai_serving.generation import Json, Message
+from genai_serving.core import known_options
+from genai_serving.core.body import OpenBody
+from genai_serving.core.fields import ValidText
+from genai_serving.core.requests import Json, Message
 
 # The field that holds the text, for each type of part.
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -47,7 +47,7 @@ def _parse_arguments(arguments: Any) -> Any:
 class FunctionCall(OpenBody):
     known = {"parameters": (), "args": (), "input": ()}
 
-    name: Text
+    name: ValidText
     arguments: Annotated[Json, BeforeValidator(_parse_arguments, json_schema_input_type=str | Json)] = {}
     parsed_arguments: Any = None
 
@@ -55,7 +55,7 @@ class FunctionCall(OpenBody):
 class ToolCall(OpenBody):
     known = {}
 
-    id: Text = ""
+    id: ValidText = ""
     type: Literal["function"] = "function"
     function: FunctionCall
     index: int | None = None
@@ -66,16 +66,16 @@ class ChatMessage(OpenBody):
     synonyms = {"thinking": "reasoning"}
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[Text, BeforeValidator(_join_parts, json_schema_input_type=str | list[Json] | None)] = (
-        ""
-    )
-    name: Text | None = None
-    refusal: Text = ""
-    reasoning: Text | None = None
-    reasoning_content: Text | None = None
+    content: Annotated[
+        ValidText, BeforeValidator(_join_parts, json_schema_input_type=str | list[Json] | None)
+    ] = ""
+    name: ValidText | None = None
+    refusal: ValidText = ""
+    reasoning: ValidText | None = None
+    reasoning_content: ValidText | None = None
     tool_calls: list[ToolCall] = []
     function_call: FunctionCall | None = None
-    tool_call_id: Text = ""
+    tool_call_id: ValidText = ""
     # Clients send a reply's message back as they got it.
     annotations: Any = None
     parsed: Any = None

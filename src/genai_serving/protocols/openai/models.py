@@ -2,9 +2,10 @@
 
 import time
 
-from genai_serving.generation import Json
+from genai_serving.core.requests import Json
 from genai_serving.protocols.wire import Reply
-from genai_serving.service import Model, Service
+from genai_serving.service.model import Model
+from genai_serving.service.registry import Service
 
 _STARTED = int(time.time())
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from genai_serving.body import Body, OpenBody
-from genai_serving.fields import Stops, Text, only
-from genai_serving.generation import Constraint, Json, Pattern, Prompt, Request
-from genai_serving.sampling import IMPLY_SAMPLING, Sampling
+from genai_serving.core.body import Body, OpenBody
+from genai_serving.core.fields import Stops, ValidText, only
+from genai_serving.core.requests import Constraint, Json, Pattern, Prompt, Request
+from genai_serving.core.sampling import IMPLY_SAMPLING, Sampling
 
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 _Schema = Annotated[Json, BeforeValidator(lambda text: json.loads(text) if isinstance(text, str) else text)]
@@ -36,8 +36,8 @@ class ResponseFormat(Body):
 
 class StructuredOutputs(Body):
     definition: _Schema | None = Field(None, alias="json")
-    regex: Text | None = None
-    choice: Annotated[list[Text], Field(min_length=1)] | None = None
+    regex: ValidText | None = None
+    choice: Annotated[list[ValidText], Field(min_length=1)] | None = None
     json_object: bool = False
 
 
@@ -84,7 +84,7 @@ class SamplingOptions(Sampling):
 class Labels(OpenBody):
     """Fields that cannot change an answer."""
 
-    model: Text | None = None
+    model: ValidText | None = None
     user: Any = None
     safety_identifier: str | None = None
     metadata: Json = {}
@@ -110,8 +110,8 @@ class GenerationBody(SamplingOptions, Labels):
     response_format: ResponseFormat = ResponseFormat()
     structured_outputs: StructuredOutputs = StructuredOutputs()
     guided_json: _Schema | None = None
-    guided_regex: Text | None = None
-    guided_choice: Annotated[list[Text], Field(min_length=1)] | None = None
+    guided_regex: ValidText | None = None
+    guided_choice: Annotated[list[ValidText], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _one_format(self) -> Self:

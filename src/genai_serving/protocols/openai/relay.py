@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from genai_serving.generation import Json
+from genai_serving.core.requests import Json
 from genai_serving.protocols.openai.rendering import stream_to_done
 from genai_serving.protocols.openai.responses import stream_named
 from genai_serving.protocols.wire import Reply, Stream
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
 async def relay(model: Model, route: str, body: Json) -> Reply | Stream:

@@ -4,11 +4,11 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 
+from genai_serving.core.requests import Json
 from genai_serving.events import Delta, Logprob, Usage
-from genai_serving.generation import Json
 from genai_serving.protocols.openai.options import GenerationBody
 from genai_serving.protocols.wire import Stream, stream
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
 def new_id(prefix: str) -> str:

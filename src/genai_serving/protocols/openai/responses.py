@@ -5,13 +5,13 @@ import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
-from genai_serving.errors import validated
+from genai_serving.core.errors import validated
+from genai_serving.core.requests import Json
 from genai_serving.events import Call, Delta, Event, Piece, Started, Text, Usage
-from genai_serving.generation import Json
 from genai_serving.protocols.openai.rendering import new_id
 from genai_serving.protocols.openai.responses_body import ResponsesBody
 from genai_serving.protocols.wire import Reply, Stream, data_frame, stream
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 _ECHOED = {
     *("instructions", "max_output_tokens", "metadata", "parallel_tool_calls"),

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from genai_serving.body import Body, OpenBody
-from genai_serving.errors import InvalidRequestError, validated
-from genai_serving.fields import Text, only
-from genai_serving.generation import Json
+from genai_serving.core.body import Body, OpenBody
+from genai_serving.core.errors import InvalidRequestError, validated
+from genai_serving.core.fields import ValidText, only
+from genai_serving.core.requests import Json
 from genai_serving.protocols.openai.chat import ChatBody
 from genai_serving.protocols.openai.messages import as_messages
 from genai_serving.protocols.openai.options import Labels, SamplingOptions, StreamOptions
@@ -28,7 +28,7 @@ class ResponsesBody(SamplingOptions, Labels):
     input: Annotated[
         list[Json], Field(min_length=1), BeforeValidator(as_messages, json_schema_input_type=str | list[Json])
     ]
-    instructions: Text | None = None
+    instructions: ValidText | None = None
     max_output_tokens: PositiveInt | None = None
     tools: list[Json] = []
     tool_choice: str | Json = "auto"

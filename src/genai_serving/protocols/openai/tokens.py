@@ -1,17 +1,17 @@
 """vLLM's `/tokenize` and `/detokenize`."""
 
-from genai_serving.body import OpenBody
-from genai_serving.errors import validated
-from genai_serving.fields import Text, Tokens
-from genai_serving.generation import Json, PlainText, Prompt
+from genai_serving.core.body import OpenBody
+from genai_serving.core.errors import validated
+from genai_serving.core.fields import Tokens, ValidText
+from genai_serving.core.requests import Json, PlainText, Prompt
 from genai_serving.protocols.openai.conversation import Conversation
 from genai_serving.protocols.wire import Reply
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
 class TokenizeText(OpenBody):
     model: str | None = None
-    prompt: Text
+    prompt: ValidText
     add_special_tokens: bool = True
 
 

@@ -6,17 +6,17 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, Field, PositiveInt, model_validator
 
-from genai_serving.body import OpenBody
-from genai_serving.errors import validated
+from genai_serving.core.body import OpenBody
+from genai_serving.core.errors import validated
+from genai_serving.core.fields import ValidText
+from genai_serving.core.requests import Chat, Json, Request
 from genai_serving.events import Delta, collect
-from genai_serving.fields import Text
-from genai_serving.generation import Chat, Json, Request
 from genai_serving.protocols.openai.options import SamplingOptions
 from genai_serving.protocols.wire import Reply, Stream, stream
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
-class Parameters(SamplingOptions):
+class GenerateParameters(SamplingOptions):
     max_tokens: PositiveInt | None = Field(
         None, validation_alias=AliasChoices("max_tokens", "max_new_tokens")
     )
@@ -34,10 +34,10 @@ class Parameters(SamplingOptions):
         return self.request(Chat([{"role": "user", "content": text}]))
 
 
-class GenerateBody(Parameters, OpenBody):
-    text_input: Text
-    id: Text | None = None
-    parameters: Parameters | None = None
+class GenerateBody(GenerateParameters, OpenBody):
+    text_input: ValidText
+    id: ValidText | None = None
+    parameters: GenerateParameters | None = None
 
     @model_validator(mode="before")
     @classmethod

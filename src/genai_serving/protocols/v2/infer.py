@@ -7,19 +7,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from genai_serving import known_options
-from genai_serving.batches import gather_inputs, map_inputs
-from genai_serving.body import Body, OpenBody
-from genai_serving.errors import validated
+from genai_serving.core import known_options
+from genai_serving.core.batches import gather_inputs, map_inputs
+from genai_serving.core.body import Body, OpenBody
+from genai_serving.core.errors import validated
+from genai_serving.core.fields import ValidText
+from genai_serving.core.requests import Json, Request
 from genai_serving.events import Completion, collect
-from genai_serving.fields import Text
-from genai_serving.generation import Json, Request
 from genai_serving.protocols.openai.messages import Messages
 from genai_serving.protocols.v2 import text_generation
-from genai_serving.protocols.v2.generate import Parameters
+from genai_serving.protocols.v2.generate import GenerateParameters
 from genai_serving.protocols.v2.search_options import SearchOptions
 from genai_serving.protocols.wire import Reply
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 TEXT_INPUT, TEXT_OUTPUT = "text_input", "text_output"
 _UNSET = SearchOptions()
@@ -28,15 +28,15 @@ _UNSET = SearchOptions()
 class Envelope(OpenBody):
     known = known_options.INFER
 
-    id: Text | int | None = None
+    id: ValidText | int | None = None
     # MLRun's router reads or adds these.
     model: str | None = None
     operation: str | None = None
     background_task_state: Any = None
 
 
-class Input(OpenBody):
-    prompt: Text | None = None
+class PromptInput(OpenBody):
+    prompt: ValidText | None = None
     messages: Messages | None = None
     search_options: SearchOptions = _UNSET
 
@@ -58,9 +58,9 @@ class Input(OpenBody):
 class PromptsBody(Envelope):
     inputs: list[
         Annotated[
-            Input,
+            PromptInput,
             BeforeValidator(
-                lambda x: {"prompt": x} if isinstance(x, str) else x, json_schema_input_type=str | Input
+                lambda x: {"prompt": x} if isinstance(x, str) else x, json_schema_input_type=str | PromptInput
             ),
         ]
     ]
@@ -87,7 +87,7 @@ class Tensor(Body):
     name: str
     datatype: Literal["BYTES"]
     shape: list[int]
-    data: Annotated[list[Text], BeforeValidator(_flat)]
+    data: Annotated[list[ValidText], BeforeValidator(_flat)]
     # MLServer's clients say here that the bytes are text.
     parameters: dict[Literal["content_type"], Literal["str"]] = {}
 
@@ -146,7 +146,7 @@ async def _pipeline(model: Model, body: PipelineBody) -> list[Any]:
 async def _tensor(model: Model, body: TensorBody) -> Json:
     texts = body.inputs[0].data
     if model.backend.task in (None, "text-generation"):
-        requests = list(map(validated(Parameters, body.parameters).answering, texts))
+        requests = list(map(validated(GenerateParameters, body.parameters).answering, texts))
         data = [done.text for done in await _complete("data", model, requests)]
     else:
         data = list(

@@ -3,7 +3,8 @@
 from genai_serving import __version__
 from genai_serving.protocols.v2.infer import TEXT_INPUT, TEXT_OUTPUT
 from genai_serving.protocols.wire import Reply
-from genai_serving.service import Model, Service
+from genai_serving.service.model import Model
+from genai_serving.service.registry import Service
 
 
 async def health(service: Service) -> Reply:

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from genai_serving.errors import InvalidRequestError
-from genai_serving.fields import only
-from genai_serving.generation import Chat, Message, Request
-from genai_serving.sampling import IMPLY_SAMPLING, RANDOM_SEED, Sampling
+from genai_serving.core.errors import InvalidRequestError
+from genai_serving.core.fields import only
+from genai_serving.core.requests import Chat, Message, Request
+from genai_serving.core.sampling import IMPLY_SAMPLING, RANDOM_SEED, Sampling
 
 
 class SearchOptions(Sampling):

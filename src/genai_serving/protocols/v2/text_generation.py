@@ -4,23 +4,23 @@ from typing import Annotated
 
 from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt
 
-from genai_serving.errors import validated
-from genai_serving.events import collect
-from genai_serving.fields import (
+from genai_serving.core.errors import validated
+from genai_serving.core.fields import (
     Stops,
-    Text,
     TopK,
+    ValidText,
     only,
 )
-from genai_serving.generation import Chat, Json, PlainText, Request
+from genai_serving.core.requests import Chat, Json, PlainText, Request
+from genai_serving.core.sampling import Sampling
+from genai_serving.core.tasks import as_output
+from genai_serving.events import collect
 from genai_serving.protocols.openai.messages import Messages
-from genai_serving.results import as_output
-from genai_serving.sampling import Sampling
-from genai_serving.service import Model
+from genai_serving.service.model import Model
 
 
-class Input(Sampling):
-    inputs: Text | Messages = Field(
+class TextGenerationInput(Sampling):
+    inputs: ValidText | Messages = Field(
         validation_alias=AliasChoices("text_inputs", "inputs", "prompt", "messages")
     )
     return_full_text: bool = True
@@ -62,10 +62,12 @@ class Input(Sampling):
 
 
 async def generate(model: Model, given: Json) -> Json:
-    defaults = {k: v for k, v in model.backend.generation_defaults.items() if k in Input.model_fields}
+    defaults = {
+        k: v for k, v in model.backend.generation_defaults.items() if k in TextGenerationInput.model_fields
+    }
     if "max_length" in given:
         defaults.pop("max_new_tokens", None)
-    options = validated(Input, defaults | given)
+    options = validated(TextGenerationInput, defaults | given)
     done = await collect(model.generate(options.request()))
     results = [options.result(choice.thought + choice.text) for choice in done.choices]
     return as_output(results) if len(results) > 1 else results[0]

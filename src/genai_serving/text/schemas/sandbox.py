@@ -13,8 +13,8 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from genai_serving.errors import FormatError
-from genai_serving.generation import Json
+from genai_serving.core.errors import FormatError
+from genai_serving.core.requests import Json
 
 _MOST_IDLE = 2
 # Most calls end long before a new process could start, so a busy worker is waited for this long.

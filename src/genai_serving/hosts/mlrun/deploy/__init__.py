@@ -1,0 +1,1 @@
+"""What makes a function, and sends it to a cluster."""

@@ -1,0 +1,27 @@
+"""What runners must know of a model."""
+
+from pydantic import BaseModel
+
+
+class CacheShape(BaseModel):
+    """What decides the size of a model's KV cache."""
+
+    context: int
+    layers: int
+    kv_heads: int
+    head_size: int
+    dtype: str
+    # Sequences longer than this use a second set of rotary factors, from their first token on.
+    rotary_switch: int | None
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        return 2 * self.layers * self.kv_heads * self.head_size * (4 if self.dtype == "float32" else 2)
+
+
+class Architecture(CacheShape):
+    """Of an ONNX model."""
+
+    graph: str
+    vocab_size: int
+    end_tokens: list[int]

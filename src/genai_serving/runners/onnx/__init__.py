@@ -1,0 +1,1 @@
+"""The batched runner on ONNX Runtime."""
