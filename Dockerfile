@@ -14,7 +14,7 @@ RUN pip install $TORCH
 COPY pyproject.toml README.md ./
 COPY src src
 RUN pip install '.[torch,runpod]'
-RUN if [ "$DEVICE" = cuda ]; then pip uninstall --yes onnxruntime onnxruntime-genai && pip install 'onnxruntime-genai-cuda==0.18.*'; fi
+RUN if [ "$DEVICE" = cuda ]; then pip uninstall --yes onnxruntime onnxruntime-genai && pip install 'onnxruntime-genai-cuda==0.18.*' 'onnxruntime-gpu==1.32.*'; fi
 RUN HF_HUB_CACHE=hub genai-serving prepare "$MODEL" --device "$DEVICE" --bundle && rm -rf hub
 
 CMD ["genai-serving", "runpod"]

@@ -1,6 +1,6 @@
 """The chat workload through another host, or with a JSON schema, in turns with the plain server.
 
-python -m benchmarks.hosts project|schema|runpod|ray
+python -m benchmarks.hosts project|guard|schema|runpod|ray
 """
 
 import argparse
@@ -32,6 +32,23 @@ FACT = {
 }
 # Too long to finish, so that every answer has the workload's length.
 FACTS = {"type": "array", "items": {"type": "object", "additionalProperties": False} | FACT, "minItems": 50}
+# What is added to the project's files for a step that reads every request.
+GUARD = {
+    "src/genai_function.py": """
+class Guard:
+    def do(self, body):
+        if "forbidden word" in str(body):
+            raise ValueError("refused")
+        return body
+""",
+    "project_setup.py": """
+from genai_serving.mlrun import step_before
+
+def setup(project):
+    step_before(set_function(project, "src/genai_function.py"), "Guard")
+    return project
+""",
+}
 
 
 def over_http(*urls, **options):
@@ -70,10 +87,11 @@ def contenders(kind, model, scratch, start):
         os.sched_setaffinity(0, cores)
         return over_http(start(ray_cluster(model, scratch)).serve), over_http(*urls)
     plain = over_http(start(serving(model))[0])
-    if kind == "project":
-        return over_http(
-            start(serving("--project", copy_project(scratch), model, "--name", "mymodel"))[0]
-        ), plain
+    if kind in ("project", "guard"):
+        project = copy_project(scratch, models={"mymodel": str(model)})
+        for file, text in GUARD.items() if kind == "guard" else ():
+            (project / file).write_text((project / file).read_text() + text)
+        return over_http(start(serving("--project", project))[0]), plain
     if kind == "runpod":
         return over_runpod(start(worker(scratch, HF_MODEL_NAME=str(model)))), plain
     return over_http(start(serving(model))[0], ignore_eos=False, guided_json=FACTS), plain
@@ -81,7 +99,7 @@ def contenders(kind, model, scratch, start):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=["project", "schema", "runpod", "ray"])
+    parser.add_argument("kind", choices=["project", "guard", "schema", "runpod", "ray"])
     parser.add_argument("--model", default=SMOL)
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     arguments = parser.parse_args()

@@ -23,7 +23,9 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Two halves of about equal length for `make test`, each of which builds its own fixtures once."""
     for item in items:
-        exports = re.match(r"tests/(backends|engine|prepare|runners|text|test_cli)", item.nodeid)
+        exports = re.match(
+            r"tests/(backends|engine|prepare|runners|text|test_cli|hosts/mlrun/test_one)", item.nodeid
+        )
         item.add_marker(pytest.mark.xdist_group("exports" if exports else "servers"))
 
 

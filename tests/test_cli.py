@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from genai_serving.core.errors import ModelError
-from genai_serving.hosts.mlrun.processor import load_function
+from genai_serving.hosts.mlrun.deploy.folder import load_function
 from tests.support.command import run, serving
 from tests.support.project import copy_project
 
@@ -75,12 +75,12 @@ def test_a_failure_is_one_clear_line(arguments, cause):
 def test_a_project_file_reads_the_same_as_windows_saves_it_or_is_named(tmp_path):
     file = copy_project(tmp_path) / "project.yaml"
     text = file.read_text()
-    clean = load_function(tmp_path, {}).spec.graph["local"].to_dict()
+    clean = load_function(tmp_path, None, {}).spec.graph["local"].to_dict()
     file.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert load_function(tmp_path, {}).spec.graph["local"].to_dict() == clean
+    assert load_function(tmp_path, None, {}).spec.graph["local"].to_dict() == clean
     file.write_text(text, encoding="utf-16")
     with pytest.raises(ModelError, match=r"project\.yaml is not YAML in UTF-8"):
-        load_function(tmp_path, {})
+        load_function(tmp_path, None, {})
 
 
 def test_a_taken_port_is_reported_before_any_model_loads():

@@ -7,6 +7,7 @@ import pytest
 from tests.support.project import ROOT, copy_project
 
 EXPECTED = {
+    "guarded": ["is [city].", "(403)"],
     "onnx": ["Paris", "Rome"],
     "pipelines": ["NEGATIVE", "Wie alt"],
     "questions": ["llguidance"],

@@ -43,6 +43,7 @@ def deploy(monkeypatch):
 
     def start(function):
         monkeypatch.setenv("SERVING_SPEC_ENV", function._get_serving_spec())
+        monkeypatch.setenv("GENAI_SERVING_ALLOW_UNAUTHENTICATED", "1")
         context = nuclio_sdk.Context(logger=nuclio_sdk.Logger(level=40), worker_id=0)
         v2_serving_init(context, vars(onnx_genai_serving))
         return context

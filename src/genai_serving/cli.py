@@ -73,14 +73,12 @@ def serve(
         Path | None,
         Option(help="Serve this MLRun project's function. MODEL is added, or replaces its namesake."),
     ] = None,
+    function: Annotated[str | None, Option(help="The project's serving function, if it has several.")] = None,
     name: Annotated[
         str | None, Option(help="The model's name in requests. Default: MODEL's last part.")
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8080,
-    allow_unauthenticated: Annotated[
-        bool, Option("--allow-unauthenticated", help="Listen beyond loopback with no API key.")
-    ] = False,
     **settings: Any,
 ) -> None:
     """Serve a model over HTTP, preparing it first if need be."""
@@ -91,10 +89,12 @@ def serve(
     policy = Policy.take_from(settings)
     if not model and (not project or name or settings):
         raise ModelError("those options need a MODEL" if project else "give MODEL, or --project")
+    if function and not project:
+        raise ModelError("--function needs --project")
     models = named_model(model, name, settings) if model else {}
-    with local.bind(host, port, guarded=allow_unauthenticated or bool(policy.api_key)) as listener:
+    with local.bind(host, port, policy) as listener:
         if project:
-            local.serve_project(project.expanduser(), models, Policy(**flags), listener)
+            local.serve_project(project.expanduser(), function, models, Policy(**flags), listener)
         else:
             local.serve_models(models, policy, listener)
 

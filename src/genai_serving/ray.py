@@ -27,6 +27,7 @@ def application(
     `cpus` and `gpus` are for each replica, and `deployment` holds further arguments of `serve.deployment`.
     """
     policy = Policy.take_from(settings)
+    policy.check_exposure("Ray Serve", "give api_key, or allow_unauthenticated=True")
     models = named_model(model, name, settings)
     (batch,) = (each.max_batch for each in models.values())
     scale: dict[str, Any] = {"num_replicas": replicas}
@@ -68,6 +69,7 @@ def _within_share(settings: ModelSettings) -> ModelSettings:
         return settings
     share = ray.get_runtime_context().get_assigned_resources()
     on_cpu = {"device": "cpu"} if settings.device == "auto" and not share.get("GPU") else {}
-    return settings.model_copy(
-        update={"threads": settings.threads or max(1, int(share.get("CPU", 1)))} | on_cpu
-    )
+    threads = {"threads": settings.threads or max(1, int(share.get("CPU", 1)))}
+    has_cache = settings.task in (None, "text-generation") and "gpu_share" not in settings.model_fields_set
+    of_gpu = {"gpu_share": 0.8 * min(1, share["GPU"])} if share.get("GPU") and has_cache else {}
+    return settings.model_copy(update=threads | on_cpu | of_gpu)

@@ -43,7 +43,8 @@ class Server:
         """Serve over HTTP, in a thread of its own. Returns the URL, which takes connections at once."""
         if self._running:
             raise ServingError(f"already serving at {self.url}")
-        listener = local.bind(host, port, guarded=allow_unauthenticated or bool(self._service.policy.api_key))
+        allowed = {"allow_unauthenticated": True} if allow_unauthenticated else {}
+        listener = local.bind(host, port, self._service.policy.model_copy(update=allowed))
         self.url = local.listen(listener)
         server = local.http_server(self.app, log_config=None, log_level=None, access_log=False)
         thread = threading.Thread(

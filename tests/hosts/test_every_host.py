@@ -9,6 +9,8 @@ import mlrun
 import openai
 import pytest
 
+from genai_serving.core.errors import ModelError
+from genai_serving.ray import application
 from genai_serving.server import Server
 from tests.support.command import left_open, serving
 from tests.support.project import copy_project
@@ -81,6 +83,12 @@ def expected(url):
 
 def test_replies_agree_with_the_plain_servers(send, expected):
     assert [comparable(*send(*request)) for request in REQUESTS] == expected
+
+
+def test_a_ray_application_needs_a_key_or_leave_to_be_open():
+    with pytest.raises(ModelError, match="give api_key, or allow_unauthenticated=True"):
+        application("any")
+    assert application("any", api_key="sk-secret")
 
 
 def test_a_ray_actor_serves_the_openai_client_with_token_ids(ray):

@@ -51,6 +51,7 @@ def test_auto_keeps_the_source_weights_beyond_the_gate(export, monkeypatch):
 def test_auto_keeps_int4_where_memory_is_short(export, monkeypatch):
     monkeypatch.setattr("genai_serving.system.machine.memory_limit", lambda: 2**29)
     assert manifest(export).precision == "int4"
+    assert manifest(export, memory_gb=10).precision == "int8"  # as for a builder with less than the function
 
 
 def test_a_rewiring_that_changes_the_logits_is_not_used(export, monkeypatch):

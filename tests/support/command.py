@@ -38,8 +38,8 @@ def serving(*arguments, **environment):
 
 
 @contextmanager
-def left_open(url, chat):
-    """A chat request whose client reads nothing, and leaves when the block ends."""
+def left_open(url, body, path="/v1/chat/completions"):
+    """A request whose client reads nothing, and leaves when the block ends."""
     with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
-        connection.request("POST", "/v1/chat/completions", json.dumps(chat))
+        connection.request("POST", path, json.dumps(body))
         yield

@@ -14,6 +14,8 @@ class _Handler(Handler):
             self.reply({"version": mlrun.__version__, "nuclio_version": "1.15.3"})
         elif path.endswith("/deploy"):
             self.reply(headers={"x-mlrun-function-status": "ready", "x-mlrun-address": "127.0.0.1:1"})
+        elif path.endswith("/secret-keys"):
+            self.reply({"provider": "kubernetes", "secret_keys": self.server.secret_keys})
         elif path in self.server.stored:
             self.reply(self.server.stored[path])
         else:
@@ -25,7 +27,9 @@ class _Handler(Handler):
             self.read_json(),
         )
         self.server.stored[path] = body
-        if path.endswith("/deploy"):
+        if path.endswith("/secrets"):
+            self.server.secret_keys += self.server.stored.pop(path)["secrets"]
+        elif path.endswith("/deploy"):
             self.server.deployed.append(body["function"])
             body = {"data": body["function"] | {"status": {"state": "deploying"}}}
         self.reply(body)
@@ -35,4 +39,4 @@ class _Handler(Handler):
 
 def mlrun_api():
     """`deployed` gathers the functions that are posted for deployment."""
-    return listening(_Handler, stored={}, deployed=[])
+    return listening(_Handler, stored={}, deployed=[], secret_keys=[])

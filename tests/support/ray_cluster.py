@@ -38,6 +38,7 @@ def ray_cluster(model, home: Path):
     # The last one keeps every part of Ray on loopback, on Linux too.
     environment = {
         "HOME": str(home),
+        "GENAI_SERVING_ALLOW_UNAUTHENTICATED": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_worker_niceness": "0",  # or other tests starve its proxy at the start
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -60,6 +60,10 @@ class Backend:
     async def detokenize(self, tokens: list[int]) -> str:
         raise self._cannot("detokenize")
 
+    async def text_of(self, tokens: list[int]) -> str:
+        """What an input that was given as token ids says."""
+        return await self.detokenize(tokens)
+
     def can(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Backend, method)
 

@@ -54,6 +54,13 @@ class EmbeddingBackend(Backend):
         check_tokens("tokens", tokens, len(self._encoder.tokenizer))
         return await asyncio.wrap_future(self._batcher.thread.submit(self._encoder.tokenizer.decode, tokens))
 
+    async def text_of(self, tokens: list[int]) -> str:
+        def decode() -> str:
+            self._check_own(tokens)
+            return str(self._encoder.tokenizer.decode(tokens, skip_special_tokens=True))
+
+        return await asyncio.wrap_future(self._batcher.thread.submit(decode))
+
     def load(self) -> Load:
         return Load(self._batcher.waiting)
 
@@ -68,13 +75,9 @@ class EmbeddingBackend(Backend):
         most = limit if truncate == -1 else truncate
         if isinstance(text, str):
             tokens = self._encoder.tokens(text, most)
-        elif self._encoder.are_own(text):
-            tokens = self._encoder.shortened(text, most)
         else:
-            raise InvalidRequestError(
-                "these token ids are not from this model's tokenizer: send text, or the ids that /tokenize "
-                "gives. LangChain's OpenAIEmbeddings sends text if given check_embedding_ctx_length=False"
-            )
+            self._check_own(text)
+            tokens = self._encoder.shortened(text, most)
         check_tokens("input", tokens, len(self._encoder.tokenizer))
         if not tokens:
             raise InvalidRequestError("the input is empty")
@@ -84,6 +87,14 @@ class EmbeddingBackend(Backend):
                 "split it, or set truncate_prompt_tokens to -1, in the request or as a setting of the model"
             )
         return Item(tokens, len(tokens))
+
+    def _check_own(self, tokens: list[int]) -> None:
+        if not self._encoder.are_own(tokens):
+            raise InvalidRequestError(
+                "these token ids are not from this model's tokenizer: send text, or the ids that /tokenize "
+                "gives. LangChain's OpenAIEmbeddings sends text if given check_embedding_ctx_length=False"
+            )
+        check_tokens("input", tokens, len(self._encoder.tokenizer))
 
     def _run(self, batch: list[Item]) -> list[Any]:
         return list(self._encoder.encode([item.payload for item in batch]))

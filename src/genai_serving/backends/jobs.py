@@ -23,10 +23,11 @@ class Jobs:
         self._check(request, prompt, constrained=grammar is not None)
         min_length = max(request.min_length, len(prompt) + request.min_tokens)
         unlimited = max(DEFAULT_MAX_TOKENS, min_length - len(prompt))
-        max_tokens = unlimited if request.max_tokens is None else request.max_tokens
+        by_tokens = None if request.max_tokens is None else len(prompt) + request.max_tokens
+        limits = [limit for limit in (by_tokens, request.max_length) if limit] or [len(prompt) + unlimited]
         job = Job(
             prompt=prompt,
-            max_length=min(request.max_length or len(prompt) + max_tokens, self.context),
+            max_length=min(*limits, self.context),
             min_length=min_length,
             end_tokens=request.stop_tokens | (frozenset() if request.ignore_eos else self.end_tokens),
             logprobs=request.logprobs,

@@ -10,9 +10,9 @@ import openai
 
 from genai_serving.backends import upstream
 from genai_serving.backends.base import Backend
-from genai_serving.backends.remote_events import remote_events
-from genai_serving.core.errors import InvalidRequestError, UpstreamError
-from genai_serving.core.requests import Chat, Json, Request
+from genai_serving.backends.remote_events import as_chat_body, remote_events
+from genai_serving.core.errors import UpstreamError
+from genai_serving.core.requests import Json, Request
 from genai_serving.core.sampling import RANDOM_SEED
 from genai_serving.core.settings import REMOTE_SCHEME, ModelSettings
 from genai_serving.events import Event
@@ -61,19 +61,7 @@ class RemoteBackend(Backend):
 
     def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         """For the `/v2` routes and RunPod's plain jobs, whose requests are not in OpenAI's form already."""
-        assert isinstance(request.prompt, Chat)
-        if request.max_length or request.min_length:
-            raise InvalidRequestError("max_length and min_length: not supported for a remote model")
-        limits = {
-            "max_completion_tokens": request.max_tokens,
-            "min_tokens": request.min_tokens,
-            "ignore_eos": request.ignore_eos,
-            "stop": request.stop,
-        }
-        # Only what was asked for, since OpenAI itself knows few of these.
-        options = request.sampling.model_dump(exclude_unset=True, exclude_none=True)
-        options |= {name: value for name, value in limits.items() if value}
-        return remote_events(self.relay, {"messages": request.prompt.messages} | options)
+        return remote_events(self.relay, as_chat_body(request))
 
     def _client(self) -> openai.AsyncOpenAI:
         loop = asyncio.get_running_loop()

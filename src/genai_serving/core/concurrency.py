@@ -40,3 +40,8 @@ async def _merged(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[
     finally:
         draining.cancel()
         await asyncio.gather(draining, return_exceptions=True)
+
+
+async def as_stream(*items: T) -> AsyncGenerator[T, None]:
+    for item in items:
+        yield item

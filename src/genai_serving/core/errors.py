@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,6 +19,10 @@ class ServingError(Exception):
     kind = "server_error"
     code: str | None = None
     headers: Mapping[str, str] = {}
+
+    def __copy__(self) -> Self:
+        """A graph's flow copies what it raises, which would call a subclass with its finished message."""
+        return self
 
     def body(self) -> dict[str, Any]:
         """OpenAI's error shape, which every route uses."""
@@ -99,6 +103,13 @@ class DeadlineError(ServingError):
     headers = NO_RETRY
 
 
+class ClientLeftError(ServingError):
+    status = 499  # nginx's
+
+    def __init__(self) -> None:
+        super().__init__("the client has left")
+
+
 class NotReadyError(ServingError):
     status = 503
 
@@ -109,7 +120,7 @@ class EngineStoppedError(NotReadyError):
 
 
 class UpstreamError(ServingError):
-    """A remote model's failure, under its own status."""
+    """The failure of a remote model, or of a user's step, under its own status."""
 
     def __init__(self, message: str, status: int = 502, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)

@@ -41,6 +41,9 @@ class Origin(_Settings):
     runner: RunnerChoice = Field(
         "auto", description="genai serves one request at a time, on the unchanged graph."
     )
+    memory_gb: float | None = Field(
+        None, gt=0, description="The memory that precision auto chooses for. Default: this process's limit."
+    )
 
     @field_validator("device", mode="before")
     @classmethod
@@ -57,6 +60,9 @@ class Resources(_Settings):
     max_context: int | None = Field(None, gt=0, description="A shorter context than the model's, in tokens.")
     kv_cache_gb: float | None = Field(
         None, gt=0, description="The KV cache's budget. Default: by free memory."
+    )
+    gpu_share: float = Field(
+        0.4, gt=0, le=0.95, description="The share of a GPU's free memory that the KV cache takes by default."
     )
 
 

@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import resource
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +27,19 @@ _BACKLOG = 2048
 _UNREAD_MILLISECONDS = 120_000
 
 
-def bind(host: str, port: int, *, guarded: bool) -> socket.socket:
+def bind(host: str, port: int, policy: Policy) -> socket.socket:
     """Take the port before the model loads, so that a clash shows at once. Nothing connects yet."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise ServingError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    if not guarded and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        listener.close()
-        raise ServingError(
-            f"anyone who reaches {host} could use the models: give an API key, or allow-unauthenticated"
-        )
+    with ExitStack() as on_failure:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = on_failure.enter_context(socket.socket(family, proto=socket.IPPROTO_TCP))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((host, port))
+        except OSError as error:
+            raise ServingError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            policy.check_exposure(host, "give an API key, or allow-unauthenticated")
+        on_failure.pop_all()
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # connections inherit it
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
     return listener
@@ -64,21 +63,28 @@ def serve_models(models: dict[str, ModelSettings], policy: Policy, listener: soc
 
 
 def serve_project(
-    folder: Path, more_models: dict[str, ModelSettings], policy: Policy, listener: socket.socket
+    folder: Path,
+    function_name: str | None,
+    more_models: dict[str, ModelSettings],
+    policy: Policy,
+    listener: socket.socket,
 ) -> None:
     """Only the fields of `policy` that are set override the project's."""
     extras.require("mlrun", "--project")
-    from genai_serving.hosts.mlrun.deploy.deployment import set_limits
-    from genai_serving.hosts.mlrun.processor import Processor, load_function
+    from genai_serving.hosts.mlrun.deploy.deployment import set_policy
+    from genai_serving.hosts.mlrun.deploy.folder import load_function
+    from genai_serving.hosts.mlrun.processor import Processor
 
     entries = {name: each.model_dump(exclude_unset=True) for name, each in more_models.items()}
-    function = load_function(folder, entries)
-    set_limits(function, policy)
+    function = load_function(folder, function_name, entries)
+    # `bind` has judged the address.
+    set_policy(function, policy.model_dump(exclude_unset=True) | {"allow_unauthenticated": True})
 
     async def start() -> None:
         processor = Processor.of(function)
         try:
-            await _serve(App(processor.answer, processor.service.policy), processor.service, listener)
+            service = await processor.service()
+            await _serve(App(processor.answer, service.policy), service, listener)
         finally:
             with suppress(asyncio.CancelledError):  # Ctrl-C has left one pending
                 await asyncio.sleep(0)
@@ -89,7 +95,7 @@ def serve_project(
 
 async def _serve(app: App, service: Service, listener: socket.socket) -> None:
     url = listen(listener)
-    log.info("Serving %s at %s", ", ".join(service.models), url)
+    log.info("Serving %s at %s", ", ".join(service.models) or "the graph", url)
     log.info("Try it: %s", example(service, url))
     _allow_many_connections()
     await http_server(app, log_level="warning").serve([listener])

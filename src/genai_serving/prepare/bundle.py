@@ -32,6 +32,6 @@ def bundled(settings: ModelSettings) -> Path | None:
 
 
 def _folder(settings: ModelSettings) -> Path:
-    fields = set(Origin.model_fields) - ({"device"} if settings.device == "cpu" else set())
+    fields = set(Origin.model_fields) - {"memory_gb"} - ({"device"} if settings.device == "cpu" else set())
     origin = settings.model_dump(include=fields, exclude_defaults=True)
     return Path(sys.prefix) / "share" / "genai-serving" / digest(RECIPE, origin)

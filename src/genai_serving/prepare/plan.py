@@ -48,7 +48,7 @@ def preferred_device(settings: ModelSettings) -> Device:
 
 @cache
 def _warn_once(obstacle: str) -> None:
-    log.warning("The GPU is not used, since %s. To use it, run: %s", obstacle, gpu.INSTALL)
+    log.warning("The GPU is not used, since %s", obstacle)
 
 
 def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
@@ -61,7 +61,7 @@ def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
                 f"precision {precision} needs safetensors, and {source} is an {export.precision} export"
             )
         convert_to, can_quantise = None, not export.made_for_gpu
-        worthwhile = precision == "auto" and can_quantise and _int8_fits(export)
+        worthwhile = precision == "auto" and can_quantise and _int8_fits(export, settings.memory_gb)
     else:
         tokenizer = None if has_tokenizer(source) else tokenizer_source(source, settings.other_tokenizer)
         unquantised = "fp16" if device == "cuda" else "fp32"
@@ -102,15 +102,16 @@ def _device_for(made_for: Device, source: Path, settings: ModelSettings) -> Devi
     return made_for
 
 
-def _int8_fits(export: Export) -> bool:
+def _int8_fits(export: Export, memory_gb: float | None) -> bool:
     """int4 weights grow when requantised, which must not crowd out the KV cache."""
     if export.precision != "int4":
         return True
     groups, model = projections_by_input(export.model.graph).values(), export.architecture
     weights = sum(projection.inputs * projection.outputs for group in groups for projection in group)
     needed = weights + min(model.context, _USEFUL_CONTEXT) * model.kv_bytes_per_token + WORKSPACE + _PROCESS
-    if needed > machine.memory_limit():
+    memory = memory_gb * machine.GB if memory_gb else machine.memory_limit()
+    if needed > memory:
         log.info(
             "Keeping int4: the faster int8 needs a memory limit of %d GB", math.ceil(needed / machine.GB)
         )
-    return needed <= machine.memory_limit()
+    return needed <= memory

@@ -18,8 +18,10 @@ _INPUTS: dict[str | None, Any] = {
 
 
 def example(service: Service, url: str) -> str:
-    model = next(iter(service.models.values()))
-    if model.backend.can("generate"):
+    model = next(iter(service.models.values()), None)
+    if not model:  # a graph of the user's own steps
+        path, body = "/", dict[str, Any]()
+    elif model.backend.can("generate"):
         path = "/v1/chat/completions"
         body = {
             "model": model.name,

@@ -9,7 +9,7 @@ from contextlib import ExitStack, aclosing
 from dataclasses import replace
 from typing import Self
 
-from genai_serving.core.errors import NotReadyError
+from genai_serving.core.errors import ClientLeftError, NotReadyError
 from genai_serving.protocols.wire import HttpCall, Reply, Stream
 from genai_serving.service.model import Model
 from genai_serving.service.policy import Policy
@@ -19,8 +19,6 @@ log = logging.getLogger("genai_serving.requests")
 
 REQUEST_ID = "x-request-id"
 HEALTH_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
-# nginx's status for a client that left.
-_LEFT = 499
 
 
 def check_headers(policy: Policy, call: HttpCall) -> None:
@@ -45,7 +43,9 @@ class Exchange:
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
         """A failure ends the exchange. Otherwise its reply does."""
         if failure:
-            self.end(getattr(failure, "status", 500) if isinstance(failure, Exception) else _LEFT)
+            self.end(
+                getattr(failure, "status", 500) if isinstance(failure, Exception) else ClientLeftError.status
+            )
 
     def check(self) -> None:
         check_headers(self._service.policy, self._call)
@@ -55,6 +55,7 @@ class Exchange:
             raise NotReadyError("the server is shutting down")
 
     def admit(self, name: str | None, characters: int) -> Model:
+        """A place in the queue of the model of that name, until the exchange ends."""
         self._model = self._service.model(name)
         self._place.enter_context(self._model.queued(characters))
         return self._model
@@ -88,7 +89,7 @@ class Exchange:
         )
 
     async def _frames(self, stream: Stream) -> AsyncGenerator[bytes, None]:
-        status = _LEFT
+        status = ClientLeftError.status
         try:
             async with aclosing(stream.frames) as frames:
                 yield b""

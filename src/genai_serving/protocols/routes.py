@@ -1,5 +1,7 @@
 """The one route table."""
 
+from collections.abc import Callable
+
 from genai_serving.core.errors import NotFoundError, WrongMethodError
 from genai_serving.core.requests import Json
 from genai_serving.protocols import openapi
@@ -46,14 +48,29 @@ _ROUTES = [
 POST_PATHS = {path for route in _ROUTES if route.method == "POST" for path in route.paths}
 
 
-async def respond(service: Service, call: HttpCall) -> Reply | Stream:
-    """Never raises: a failure is a reply."""
+async def respond(
+    service: Service, call: HttpCall, answer: Callable[[Exchange], Answer] | None = None
+) -> Reply | Stream:
+    """Never raises: a failure is a reply. A host may `answer` the call itself, once it has been let in."""
     with Exchange(service, call) as exchange:
         try:
-            reply = await _answer(service, call, exchange)
+            exchange.check()
+            reply = await (answer(exchange) if answer else by_table(service, call, exchange))
         except Exception as failure:
             reply = Reply.of(failure)
     return await exchange.answered(reply)
+
+
+def by_table(
+    service: Service, call: HttpCall, exchange: Exchange, front: Callable[[Model], Model] | None = None
+) -> Answer:
+    """`front` gives what stands before the admitted model, and takes its calls in its place."""
+    route, name = find(call.method, call.path)
+    if call.method == "GET":
+        return route.handler(service if name is None else service.model(name))
+    body, characters = read_within(call.body, service.policy)
+    model = exchange.admit(name or _named_model(body), characters)
+    return post(front(model) if front else model, route, body)
 
 
 def find(method: str, path: str) -> tuple[Route, str | None]:
@@ -68,18 +85,9 @@ def find(method: str, path: str) -> tuple[Route, str | None]:
 
 
 def post(model: Model, route: Route, body: Json) -> Answer:
-    if route.is_relayed_by(model.backend):
+    if model.relays and route.is_openai:
         return relay(model, route.paths[0].removeprefix("/v1"), body)
     return route.handler(model, body)
-
-
-def _answer(service: Service, call: HttpCall, exchange: Exchange) -> Answer:
-    exchange.check()
-    route, name = find(call.method, call.path)
-    if call.method == "GET":
-        return route.handler(service if name is None else service.model(name))
-    body, characters = read_within(call.body, service.policy)
-    return post(exchange.admit(name or _named_model(body), characters), route, body)
 
 
 def _named_model(body: Json) -> str | None:

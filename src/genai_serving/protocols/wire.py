@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from genai_serving.backends.base import Backend
 from genai_serving.core.errors import ServingError
@@ -61,6 +62,15 @@ class Stream:
     failures: list[ServingError]
     headers: Mapping[str, str] = field(default_factory=_STREAM_HEADERS.copy)
 
+    async def events(self) -> AsyncGenerator[Json, None]:
+        """Read back, for a caller in this process. What broke the stream is raised."""
+        async with aclosing(self.frames) as frames:
+            async for frame in frames:
+                if self.failures:
+                    raise self.failures[0]
+                if (data := frame.partition(b"data: ")[2]).startswith(b"{"):
+                    yield from_json(data)
+
 
 Answer = Awaitable[Reply | Stream]
 
@@ -77,17 +87,21 @@ class Route:
     # The method that a model's backend must have.
     needs: str | None = None
 
-    def match(self, path: str) -> re.Match[str] | None:
-        patterns = (re.escape(each).replace(r"\{name\}", "(?P<name>.+)") for each in self.paths)
-        return next(
-            filter(None, (re.fullmatch(pattern, path.rstrip("/"), re.DOTALL) for pattern in patterns)), None
-        )
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        return [
+            re.compile(re.escape(path).replace(r"\{name\}", "(?P<name>.+)"), re.DOTALL) for path in self.paths
+        ]
 
-    def is_relayed_by(self, backend: Backend) -> bool:
-        return backend.relays and self.paths[0].startswith("/v1/")
+    def match(self, path: str) -> re.Match[str] | None:
+        return next(filter(None, (pattern.fullmatch(path.rstrip("/")) for pattern in self._patterns)), None)
+
+    @property
+    def is_openai(self) -> bool:
+        return self.paths[0].startswith("/v1/")
 
     def is_served_by(self, backend: Backend) -> bool:
-        return not self.needs or backend.can(self.needs) or self.is_relayed_by(backend)
+        return not self.needs or backend.can(self.needs) or (backend.relays and self.is_openai)
 
 
 def data_frame(event: Json) -> bytes:

@@ -28,7 +28,9 @@ def context_and_budget(
     if resources.kv_cache_gb:
         budget = resources.kv_cache_gb * machine.GB
     elif device == "cuda":
-        budget = 0.8 * (gpu.free_memory() - WORKSPACE)
+        # Replicas that start together each see the whole card free; one whole context still comes first.
+        free = gpu.free_memory() - WORKSPACE
+        budget = max(resources.gpu_share * free, min(context * model.kv_bytes_per_token, 0.8 * free))
     else:
         # Half leaves room for other models and programs; one whole context comes first.
         free = machine.free_memory() - WORKSPACE

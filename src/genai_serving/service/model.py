@@ -1,19 +1,20 @@
 """One request's use of a model."""
 
 import asyncio
+import copy
 import time
-from collections.abc import AsyncGenerator, Awaitable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from genai_serving.backends.base import Backend, Embeddings
-from genai_serving.core.errors import DeadlineError, ServingError
+from genai_serving.backends.remote_events import deltas_in
+from genai_serving.core.errors import DeadlineError
 from genai_serving.core.requests import Json, Request
-from genai_serving.events import Completion, Delta, Event, Usage
+from genai_serving.events import Delta, Event, Started, Usage
 from genai_serving.service.metrics import Meter
 from genai_serving.service.policy import MB, Limits
-from genai_serving.service.records import Observer, Record, text_in
 
 T = TypeVar("T")
 
@@ -22,16 +23,39 @@ _LARGEST_REQUESTS = 4
 
 
 @dataclass
+class _Spent:
+    """What a request has used of its limits."""
+
+    since: float = field(default_factory=time.monotonic)
+    inputs: int = 0
+
+
+@dataclass
+class _Tally:
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass
 class Model:
-    """Calls that run a backend go through here. A copy is a new request, with its own deadline and count."""
+    """Calls that run a backend go through here. `replace` makes a new request, with its own deadline."""
 
     name: str
     backend: Backend
     limits: Limits
     meter: Meter
-    observer: Observer | None = None
-    _arrived: float = field(default_factory=time.monotonic, init=False)
-    _inputs: int = field(default=0, init=False)
+    _spent: _Spent = field(default_factory=_Spent, init=False)
+    observer: Callable[[Usage], None] | None = field(default=None, init=False)
+
+    @property
+    def relays(self) -> bool:
+        """Whether OpenAI requests go to `relay` as they are."""
+        return self.backend.relays
+
+    def observed_by(self, observer: Callable[[Usage], None]) -> Self:
+        """The same request. `observer` gets the token counts of each call that is made through it."""
+        observed = copy.copy(self)
+        observed.observer = observer
+        return observed
 
     def queued(self, characters: int) -> AbstractContextManager[None]:
         """A place in the queue. A large body takes several, which bounds the queue's memory."""
@@ -42,64 +66,65 @@ class Model:
 
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         self.limits.check_request(request)
-        done, gained = Completion(), self.meter.pace(self._arrived)
-        with self._recording("generate", [], request.n) as record:
+        gained, prompt, made = self.meter.pace(self._spent.since), 0, 0
+        with self._counting(request.n) as tally:
             try:
                 async with aclosing(self.backend.generate(request)) as events:
-                    while event := await self._in_time(anext(events, None)):
-                        done.add(event)
+                    while event := await self.in_time(anext(events, None)):
                         if isinstance(event, Delta):
+                            made += len(event.tokens)
                             gained(event.choice, len(event.tokens) or 1)
+                        elif isinstance(event, Started):
+                            prompt = len(event.tokens)
+                        else:
+                            tally.usage = event
                         yield event
             finally:  # a client that left has used tokens too
-                made = Usage(len(done.started.tokens), sum(len(choice.tokens) for choice in done.choices))
-                record.usage = done.usage if done.usage.total_tokens else made
-                record.inputs = [done.started.prompt] * max(1, len(done.choices))
-                record.outputs = ["".join(piece.text for piece in choice.pieces) for choice in done.choices]
+                if not tally.usage.total_tokens:
+                    tally.usage = Usage(prompt, made)
 
     async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None = None) -> Embeddings:
-        with self._recording("embed", inputs, len(inputs)) as record:
-            embeddings = await self._in_time(self.backend.embed(inputs, truncate))
-            record.outputs, record.usage = list(embeddings.vectors), Usage(embeddings.tokens)
+        with self._counting(len(inputs)) as tally:
+            embeddings = await self.in_time(self.backend.embed(inputs, truncate))
+            tally.usage = Usage(embeddings.tokens)
             return embeddings
 
     async def run_pipeline(self, inputs: list[Any]) -> list[Any]:
-        with self._recording("infer", inputs, len(inputs)) as record:
-            record.outputs, record.usage = await self._in_time(self.backend.run_pipeline(inputs))
-            return record.outputs
+        with self._counting(len(inputs)) as tally:
+            outputs, tally.usage = await self.in_time(self.backend.run_pipeline(inputs))
+            return outputs
 
     async def relay(self, route: str, body: Json) -> AsyncGenerator[Json, None]:
-        gained = self.meter.pace(self._arrived)
-        with self._recording(route.strip("/"), [body], 1) as record:
-            record.outputs = [""]
+        gained = self.meter.pace(self._spent.since)
+        with self._counting(1) as tally:
             async with aclosing(self.backend.relay(route, body)) as replies:
-                while (reply := await self._in_time(anext(replies, None))) is not None:
-                    record.usage = Usage.of(reply) or record.usage
-                    record.outputs[0] += (text := text_in(reply))
-                    if text and body.get("stream"):
-                        gained(0, 1)
+                while (reply := await self.in_time(anext(replies, None))) is not None:
+                    tally.usage = Usage.of(reply) or tally.usage
+                    for delta in deltas_in(reply) if body.get("stream") else ():
+                        if delta.pieces:
+                            gained(delta.choice, 1)
                     yield reply
 
-    async def _in_time(self, work: Awaitable[T]) -> T:
+    async def in_time(self, work: Awaitable[T]) -> T:
         seconds = self.limits.max_seconds
         try:
-            async with asyncio.timeout(self._arrived + seconds - time.monotonic()):
+            async with asyncio.timeout(self._spent.since + seconds - time.monotonic()):
                 return await work
         except TimeoutError:
             raise DeadlineError(f"the request took too long: max_seconds is {seconds:g}") from None
 
+    def _spend(self, inputs: int) -> None:
+        self._spent.inputs += inputs
+        self.limits.check("max_inputs", self._spent.inputs, "inputs and choices, at least")
+
     @contextmanager
-    def _recording(self, operation: str, inputs: list[Any], count: int) -> Iterator[Record]:
-        self._inputs += count
-        self.limits.check("max_inputs", self._inputs, "inputs and choices, at least")
-        record, most = Record(self.name, operation, inputs), _LARGEST_REQUESTS * self.limits.max_inputs
+    def _counting(self, inputs: int) -> Iterator[_Tally]:
+        self._spend(inputs)
+        tally, most = _Tally(), _LARGEST_REQUESTS * self.limits.max_inputs
         try:
-            with self.meter.inputs.take(count, most, f"the queue is full: it holds {most} inputs"):
-                yield record
-        except ServingError as error:
-            record.error = error
-            raise
+            with self.meter.inputs.take(inputs, most, f"the queue is full: it holds {most} inputs"):
+                yield tally
         finally:
-            self.meter.count(record.usage)
+            self.meter.count(tally.usage)
             if self.observer:
-                self.observer(record)
+                self.observer(tally.usage)

@@ -70,6 +70,7 @@ class Limits(BaseModel):
 
 class Policy(Limits):
     api_key: str | None = Field(None, repr=False, description="Every route but health then needs this key.")
+    allow_unauthenticated: bool = Field(False, description="Listen beyond loopback with no API key.")
 
     @field_validator("api_key")
     @classmethod
@@ -87,6 +88,11 @@ class Policy(Limits):
         given = {name: settings.pop(name, None) for name in cls.model_fields}
         found = {name: lookup(variable(name)) if value is None else value for name, value in given.items()}
         return validated(cls, {name: value for name, value in found.items() if value is not None}, ModelError)
+
+    def check_exposure(self, place: str, remedy: str) -> None:
+        """For a server that others can reach."""
+        if not (self.api_key or self.allow_unauthenticated):
+            raise ModelError(f"anyone who reaches {place} could use the models: {remedy}")
 
     def check_key(self, headers: Mapping[str, str]) -> None:
         if self.api_key is None:

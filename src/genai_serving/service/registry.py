@@ -12,7 +12,6 @@ from genai_serving.core.settings import ModelSettings
 from genai_serving.service.metrics import Metrics
 from genai_serving.service.model import Model
 from genai_serving.service.policy import Policy
-from genai_serving.service.records import Observer
 
 
 class Service:
@@ -29,13 +28,13 @@ class Service:
         for name, settings in models.items():
             backend = load_backend(settings)
             self._sources.pop(name, None)  # first, so that the old checkpoint's name never finds new weights
-            self.add(name, backend)
+            self.models[name] = self.new_model(name, backend)
             self._sources[name] = settings.model
         return self
 
-    def add(self, name: str, backend: Backend, observer: Observer | None = None) -> Model:
-        self.models[name] = Model(name, backend, self.policy, self.metrics.meter(name, backend), observer)
-        return self.models[name]
+    def new_model(self, name: str, backend: Backend) -> Model:
+        """Under this service's limits and in its metrics. Requests find it once it is in `models`."""
+        return Model(name, backend, self.policy, self.metrics.meter(name, backend))
 
     def model(self, name: str | None) -> Model:
         """For one request. A lone model need not be named."""
@@ -52,7 +51,7 @@ class Service:
 
     @property
     def is_healthy(self) -> bool:
-        return all(model.backend.is_alive() for model in self.models.values())
+        return all(model.backend.is_alive() for model in self.models.copy().values())
 
     def check_health(self) -> None:
         if not self.is_healthy:

@@ -16,8 +16,8 @@ from tests.support.project import SENTIMENT, copy_project
 
 DEPLOY = """
 import mlrun
-from genai_serving.mlrun import make_deployable
-from genai_serving.mlrun import remote_step
+from genai_serving.core.errors import ModelError
+from genai_serving.mlrun import make_deployable, remote_step
 
 mlrun.mlconf.httpdb.logs.nuclio.pull_deploy_status_default_interval = 0
 project = mlrun.load_project(".")
@@ -27,6 +27,15 @@ prompt = project.log_llm_prompt("capital", prompt_template=template, model_artif
 remote_step(project.get_function("genai-serving")).add_model(
     "capital", "RemoteModel", "asyncio", model_artifact=prompt, result_path="output"
 )
+
+def refusal(function):
+    try:
+        project.deploy_function(function)
+    except ModelError as error:
+        print("REFUSED", error)
+
+refusal("genai-serving")
+project.set_secrets({"GENAI_SERVING_API_KEY": "sk-never-shown"})
 project.deploy_function("genai-serving")
 
 fn = project.set_function(
@@ -35,8 +44,14 @@ fn = project.set_function(
 )
 fn.add_model("mymodel", class_name="OnnxGenaiModelServer", model_name="some/repo", model_path="folder")
 project.deploy_function(fn)
-make_deployable(fn, volume="models")
+make_deployable(fn, volume="models", package="git+https://example.org/genai-serving@v1")
 project.deploy_function(fn)
+
+mlrun.get_run_db().user = "someone"  # as for an API that needs credentials
+project.deploy_function("genai-serving")
+
+fn.spec.build.commands.append("echo " + "x" * 250_000)
+refusal(fn)
 """
 
 # Nuclio's wrapper: import the source, call `init_context` in the event loop, and await the handler.
@@ -50,6 +65,7 @@ async def start():
 
     def call(path, body):
         event = nuclio_sdk.Event(json.dumps(body).encode(), "", trigger, method="POST", path=path, _id="1")
+        event.headers = {"X-API-Key": "sk-secret"}
         return main.handler(context, event)
 
     for path, body in json.loads(sys.argv[1]).items():
@@ -72,7 +88,9 @@ def api(tmp_path_factory, smol_repo):
     folder = copy_project(tmp_path_factory.mktemp("project"), models=models)
     with mlrun_api() as api:
         environment = os.environ | {"MLRUN_DBPATH": api.url, "OPENAI_API_KEY": "sk-never-shown"}
-        subprocess.run([sys.executable, "-c", DEPLOY], cwd=folder, env=environment, check=True)
+        api.printed = subprocess.check_output(
+            [sys.executable, "-c", DEPLOY], cwd=folder, env=environment, text=True
+        )
         assert "sk-never-shown" not in json.dumps(api.stored) + (folder / "project.yaml").read_text()
         yield api
 
@@ -108,9 +126,19 @@ def test_the_spec_suits_a_batching_model(api):
         )
         assert (spec["readiness_timeout"], spec["min_replicas"], spec["max_replicas"]) == (1800, 1, 4)
         assert spec["resources"]["requests"]["memory"] == spec["resources"]["limits"]["memory"] == "10Gi"
-        assert max(map(len, spec["build"]["commands"])) < 65_000
+        assert trigger["annotations"]["nginx.ingress.kubernetes.io/proxy-body-size"] == str(32 * 2**20)
+        assert trigger["workerTerminationTimeout"] == "1800s"
+        assert len(json.dumps(spec)) < 20_000
     assert spec["volumes"][0]["persistentVolumeClaim"] == {"claimName": "models"}
-    assert not any("--bundle" in command for command in spec["build"]["commands"])
+    assert spec["build"]["commands"][-1].endswith("--no-deps -- git+https://example.org/genai-serving@v1")
+    assert any("--memory-gb=10.0" in command for command in api.deployed[0]["spec"]["build"]["commands"])
+
+
+def test_what_would_fail_on_the_cluster_is_refused_before_it_is_sent(api):
+    keyless, large = (line for line in api.printed.splitlines() if line.startswith("REFUSED"))
+    assert "set the secret GENAI_SERVING_API_KEY, or the parameter allow_unauthenticated" in keyless
+    assert "244 of them in commands" in large
+    assert len(api.deployed) == 4
 
 
 def test_the_built_image_starts_with_no_hub_and_answers(api, image, server):
@@ -132,7 +160,10 @@ def test_the_built_image_starts_with_no_hub_and_answers(api, image, server):
     }
     environment = {"MLRUN_DBPATH": api.url, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": "empty"}
     # Project secrets reach a function as environment variables.
+    keyless = image.start(api.deployed[0], requests, **environment)
+    assert "anyone who reaches this function" in keyless.stderr.splitlines()[-1]
     secrets = {
+        "GENAI_SERVING_API_KEY": "sk-secret",
         "OPENAI_API_KEY": "key",
         "OPENAI_BASE_URL": f"{server.url}/v1",
     }
@@ -143,6 +174,16 @@ def test_the_built_image_starts_with_no_hub_and_answers(api, image, server):
         assert word in reply
     assert ("ENDING False 503" in started.stdout, started.returncode) == (True, 0)
     assert "Converting" not in started.stderr
+
+
+def test_where_the_builder_may_not_use_the_api_the_function_fetches_the_package(api, image):
+    libraries, fetch = api.deployed[3]["spec"]["build"]["commands"]
+    assert "pip install" in libraries
+    assert image("sh", "-c", fetch).returncode == 0
+    helper = "subprocess.run([sys.executable, '-m', 'genai_serving', '--help'], check=True)"
+    code = f"import hf_serving, subprocess, sys; print(hf_serving.HuggingFaceModelServer); {helper}"
+    started = image("python", "-c", code, MLRUN_DBPATH=api.url)
+    assert ("HuggingFaceModelServer" in started.stdout, started.returncode) == (True, 0), started.stderr
 
 
 def test_the_file_alone_names_the_line_to_add(api, image):

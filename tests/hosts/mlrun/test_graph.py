@@ -85,11 +85,12 @@ def test_tracking_records_every_call_with_its_tokens(load_project, models):
     mock.test("/v2/models/gpt/infer", CHAT)
     mock.wait_for_completion()
 
-    *counted, through_the_step = mock.context.stream.output_stream.event_list
+    *counted, relayed, inferred = mock.context.stream.output_stream.event_list
     totals = [(record["model"], record["metrics"]["total_tokens"]) for record in counted]
-    assert totals == [("local", 45), ("sentiment", 3), ("local", 45), ("gpt", 45)]
-    assert counted[2]["resp"]["outputs"] == [ANSWER]
-    for record in (counted[3], through_the_step):
+    assert totals == [("local", 45), ("sentiment", 3), ("local", 45)]
+    assert counted[2]["request"]["inputs"] == [[{"prompt": QUESTION}]]
+    assert counted[2]["resp"]["outputs"] == counted[0]["resp"]["outputs"]
+    for record in (relayed, inferred):
         ((answer, usage),) = record["resp"]["outputs"]
         assert (record["model"], answer, usage["total_tokens"]) == ("gpt", ANSWER, 45)
 
@@ -106,6 +107,7 @@ def test_the_default_project_and_its_gpu_switch(load_project):
     assert (spec.image, spec.resources["limits"]["nvidia.com/gpu"]) == ("mlrun/mlrun-gpu", 1)
     assert (arguments["model_path"], arguments["device"]) == ("cuda/cuda-int4-rtn-block-32", "cuda")
     assert "onnxruntime-genai-cuda==" in spec.build.commands[1]
+    assert "onnxruntime-gpu==1.32" in spec.build.commands[1]
 
 
 def test_a_project_for_each_user(load_project):

@@ -4,7 +4,7 @@ import mlrun
 import pytest
 
 from genai_serving.core.errors import ModelError
-from genai_serving.hosts.mlrun.processor import load_function
+from genai_serving.hosts.mlrun.deploy.folder import load_function
 from tests.support.project import copy_project
 
 START = "kind: project\nmetadata:\n  name: mine\nspec:\n  params:\n"
@@ -66,13 +66,13 @@ def test_a_setting_that_would_do_nothing_is_named_with_its_place(written, rest, 
 )
 def test_a_file_of_the_wrong_shape_is_one_line(written, text, message):
     with pytest.raises(ModelError, match=message):
-        load_function(written(text), {})
+        load_function(written(text), None, {})
 
 
 def test_the_file_that_mlrun_writes_back_still_loads(written):
     folder = written(MODELS + f"    notes: {'long ' * 100}")
     mlrun.load_project(str(folder), save=False).export(str(folder / "project.yaml"))
-    assert list(load_function(folder, {}).spec.graph["remote"].class_args["models"]) == ["gpt"]
+    assert list(load_function(folder, None, {}).spec.graph["remote"].class_args["models"]) == ["gpt"]
 
 
 @pytest.mark.parametrize(
@@ -82,5 +82,5 @@ def test_the_file_that_mlrun_writes_back_still_loads(written):
 def test_resources_as_people_write_them_beside_the_owners_own_parameters(written, cpu, memory, expected):
     own = "    dataset: stanfordnlp/imdb\n    training: {model: bert, epochs: 3}\n"
     text = MODELS.replace(START, START + own) + f"    cpu: {cpu}\n    memory: {memory}\n  description: a/b"
-    limits = load_function(written(text), {}).spec.resources["limits"]
+    limits = load_function(written(text), None, {}).spec.resources["limits"]
     assert (limits["cpu"], limits["memory"]) == expected

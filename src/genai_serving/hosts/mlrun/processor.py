@@ -6,39 +6,22 @@ import logging
 import os
 import sys
 import uuid
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import mlrun
 import nuclio_sdk
+from mlrun.serving import serving_wrapper
 from pydantic_core import to_json
 from starlette.responses import Response, StreamingResponse
 
-from genai_serving.core.errors import ModelError
-from genai_serving.core.requests import Json
+from genai_serving.core.concurrency import as_stream
+from genai_serving.hosts.mlrun.compat import mlrun as mlrun_compat
 from genai_serving.hosts.mlrun.deploy.deployment import VOLUME_ENVIRONMENT
-from genai_serving.hosts.mlrun.deploy.parameters import check_file
-from genai_serving.hosts.mlrun.deploy.project import FUNCTION
-from genai_serving.hosts.mlrun.runtime.termination import end_graph
+from genai_serving.hosts.mlrun.runtime import gateway
 from genai_serving.protocols.wire import HttpCall
 from genai_serving.service.registry import Service
 
 _TRIGGER = nuclio_sdk.TriggerInfo("http", "http")
-
-
-def load_function(folder: Path, more_models: dict[str, Json]) -> Any:
-    if not (folder / "project.yaml").is_file():
-        raise ModelError(f"{folder} has no project.yaml")
-    mlrun.utils.logger.set_logger_level("ERROR")
-    check_file(folder / "project.yaml")  # before MLRun, which has only a traceback for some mistakes
-    try:
-        project = mlrun.load_project(str(folder.absolute()), save=False, run_setup=False)
-    except ValueError as error:  # such as a name that MLRun does not allow
-        raise ModelError(f"{folder / 'project.yaml'}: {error}") from None
-    if isinstance(listed := project.get_param("models") or {}, dict):
-        project.spec.params["models"] = listed | more_models
-    return project.setup(save=False).get_function(FUNCTION)
 
 
 class Processor:
@@ -52,8 +35,10 @@ class Processor:
         logging.getLogger("nuclio_sdk").handlers[0].setLevel(logging.WARNING)
         self._context = nuclio_sdk.Context(logger=logger, worker_id=0, trigger=_TRIGGER)
         self._module = sys.modules["nuclio_function"] = ModuleType("nuclio_function")
-        exec(base64.b64decode(source), vars(self._module))
+        exec(source, vars(self._module))
         self._module.init_context(self._context)
+        # The key and the limits hold even in a function that has none of our classes.
+        self._gateway = gateway.install(mlrun_compat.server_of(self._context))
 
     @classmethod
     def of(cls, function: Any) -> "Processor":
@@ -63,15 +48,17 @@ class Processor:
             if each.get("value")
         }
         environment = {name: value for name, value in plain.items() if VOLUME_ENVIRONMENT.get(name) != value}
-        return cls(function.spec.build.functionSourceCode, function._get_serving_spec(), environment)
+        # A function with no file of its own gets only MLRun's handler, as it does from the API.
+        source = base64.b64decode(function.spec.build.functionSourceCode or "").decode()
+        return cls(
+            source or inspect.getsource(serving_wrapper), mlrun_compat.serving_spec(function), environment
+        )
 
-    @property
-    def service(self) -> Service:
-        service: Service = self._context._server.run.inventory.service()
-        return service
+    async def service(self) -> Service:
+        return await self._gateway.loaded()
 
     async def close(self) -> None:
-        await end_graph(self._context._server)
+        await self._gateway.replica.end_graph()
 
     async def answer(self, call: HttpCall) -> Response:
         event = nuclio_sdk.Event(
@@ -84,7 +71,11 @@ class Processor:
         result = await self._module.handler(self._context, event)
         if not isinstance(result, nuclio_sdk.Response):
             result = nuclio_sdk.Response(body=result)
-        if isinstance(result.body, dict | list):
-            result.body, result.content_type = to_json(result.body), "application/json"
-        kind = StreamingResponse if inspect.isasyncgen(result.body) else Response
-        return kind(result.body, result.status_code, result.headers, result.content_type)
+        body, content_type = result.body, result.content_type
+        if inspect.isgenerator(body) or inspect.isasyncgen(body):
+            frames: Any = as_stream(*body) if inspect.isgenerator(body) else body
+            return StreamingResponse(frames, result.status_code, result.headers, content_type)
+        if isinstance(body, dict | list):
+            body, content_type = to_json(body), "application/json"
+        content = body if isinstance(body, bytes | None) else str(body)
+        return Response(content, result.status_code, result.headers, content_type)

@@ -43,13 +43,13 @@ class ChatBody(GenerationBody, Conversation):
 async def complete(model: Model, data: Json) -> Reply | Stream:
     """The next message of a chat."""
     body = validated(ChatBody, data).inherit(model.backend.sampling_defaults)
-    events, renderer = model.generate(body.chat_request()), _ChatRenderer(model, body)
+    events, renderer = model.generate(body.chat_request()), ChatRenderer(model, body)
     return (
         await stream_to_done(renderer.chunks(events)) if body.stream else Reply(await renderer.whole(events))
     )
 
 
-class _ChatRenderer(Renderer):
+class ChatRenderer(Renderer):
     _body: ChatBody
 
     def __init__(self, model: Model, body: ChatBody) -> None:

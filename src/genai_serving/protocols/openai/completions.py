@@ -53,7 +53,7 @@ async def complete(model: Model, data: Json) -> Reply | Stream:
     body = validated(CompletionBody, data).inherit(model.backend.sampling_defaults)
     if data.get("max_tokens", 0) is None:
         body.max_tokens = None
-    streams, renderer = list(map(model.generate, body.requests())), _CompletionRenderer(model, body)
+    streams, renderer = list(map(model.generate, body.requests())), CompletionRenderer(model, body)
     return (
         await stream_to_done(renderer.chunks(streams))
         if body.stream
@@ -61,7 +61,7 @@ async def complete(model: Model, data: Json) -> Reply | Stream:
     )
 
 
-class _CompletionRenderer(Renderer):
+class CompletionRenderer(Renderer):
     _body: CompletionBody
 
     def __init__(self, model: Model, body: CompletionBody) -> None:

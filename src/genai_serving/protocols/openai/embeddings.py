@@ -4,6 +4,7 @@ import base64
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from genai_serving.core import known_options
@@ -35,18 +36,17 @@ async def create(model: Model, data: Json) -> Reply:
         raise InvalidRequestError(f"dimensions is {body.dimensions}, but this model has {vectors.shape[1]}")
     if body.dimensions and embeddings.normalised:
         vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return Reply(embeddings_reply(body.model or model.name, vectors, embeddings.tokens, body.encoding_format))
 
-    if body.encoding_format == "base64":
+
+def embeddings_reply(model: str, vectors: NDArray[np.float32], tokens: int, encoding: str | None) -> Json:
+    if encoding == "base64":
         encoded = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
     else:
         encoded = vectors.tolist()
-    return Reply(
-        {
-            "object": "list",
-            "model": body.model or model.name,
-            "data": [
-                {"object": "embedding", "index": i, "embedding": each} for i, each in enumerate(encoded)
-            ],
-            "usage": {"prompt_tokens": embeddings.tokens, "total_tokens": embeddings.tokens},
-        }
-    )
+    return {
+        "object": "list",
+        "model": model,
+        "data": [{"object": "embedding", "index": i, "embedding": each} for i, each in enumerate(encoded)],
+        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+    }

@@ -17,7 +17,7 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 _ROLES = {"developer": "system", "function": "tool"}
 
 
-def _join_parts(content: Any) -> Any:
+def joined(content: Any) -> Any:
     return "\n".join(map(_text_of, content)) if isinstance(content, list) else content
 
 
@@ -66,9 +66,9 @@ class ChatMessage(OpenBody):
     synonyms = {"thinking": "reasoning"}
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[
-        ValidText, BeforeValidator(_join_parts, json_schema_input_type=str | list[Json] | None)
-    ] = ""
+    content: Annotated[ValidText, BeforeValidator(joined, json_schema_input_type=str | list[Json] | None)] = (
+        ""
+    )
     name: ValidText | None = None
     refusal: ValidText = ""
     reasoning: ValidText | None = None
@@ -114,6 +114,14 @@ Messages = Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
 
 def as_messages(value: Any) -> Any:
     return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+def as_prompt_or_messages(messages: list[Any]) -> Json:
+    """As an input of `infer` has them."""
+    match messages:
+        case [{"role": "user", "content": str(text), **others}] if not others:
+            return {"prompt": text}
+    return {"messages": messages}
 
 
 def _short(call_id: str) -> str:

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from typing import Self
 
 from genai_serving.core.errors import validated
 from genai_serving.core.requests import Json
@@ -28,7 +29,8 @@ _TEXT_EVENTS = {
 async def create(model: Model, data: Json) -> Reply | Stream:
     """A response, which is not stored."""
     body = validated(ResponsesBody, data).inherit(model.backend.sampling_defaults)
-    events = _Response(model, body).events(model.generate(body.chat().chat_request()))
+    writer = ResponseWriter(body.model or model.name, body.model_dump(include=_ECHOED))
+    events = writer.events(model.generate(body.chat().chat_request()))
     return (
         await stream_named(events)
         if body.stream
@@ -47,13 +49,13 @@ async def stream_named(events: AsyncGenerator[Json, None]) -> Stream:
     return await stream(events, frame)
 
 
-class _Response:
-    def __init__(self, model: Model, body: ResponsesBody) -> None:
-        self._head = body.model_dump(include=_ECHOED) | {
+class ResponseWriter:
+    def __init__(self, model: str, echoed: Json) -> None:
+        self._head = echoed | {
             "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
-            "model": body.model or model.name,
+            "model": model,
             "store": False,
             "error": None,
             "incomplete_details": None,
@@ -62,6 +64,12 @@ class _Response:
         # The item that is being written, without its text, and that text.
         self._item: Json = {}
         self._text = ""
+
+    @classmethod
+    def echoing(cls, model: Model, data: Json) -> Self:
+        """For a body that another server has checked."""
+        defaults = ResponsesBody.model_construct(input=[]).model_dump(include=_ECHOED)
+        return cls(model.name, defaults | {name: data[name] for name in _ECHOED & data.keys()})
 
     async def events(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[Json, None]:
         status = "completed"

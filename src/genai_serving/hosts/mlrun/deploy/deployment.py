@@ -1,23 +1,30 @@
 """What a serving function needs in order to start, and to batch, on a cluster."""
 
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+import mlrun
+from kubernetes.utils import parse_quantity
 from mlrun.runtimes.mounts import mount_pvc
 from mlrun.runtimes.nuclio.function import AsyncSpec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 from genai_serving.core.errors import ModelError, validated
+from genai_serving.core.requests import Json
 from genai_serving.core.settings import ModelSettings
-from genai_serving.hosts.mlrun.deploy import image
+from genai_serving.hosts.mlrun.deploy import image, package
+from genai_serving.hosts.mlrun.deploy.checks import check_key, check_size
 from genai_serving.hosts.mlrun.deploy.graph import steps_of
 from genai_serving.hosts.mlrun.runtime import gateway
 from genai_serving.hosts.mlrun.runtime.arguments import SETTINGS_BY_CLASS
-from genai_serving.hosts.mlrun.runtime.inventory import LIMITS
 from genai_serving.hosts.mlrun.runtime.logs import hide_noise
+from genai_serving.hosts.mlrun.runtime.replica import DEFAULT_INIT_SECONDS, INIT_SECONDS
 from genai_serving.service.policy import MB, Limits
 
+PREINSTALLED = "preinstalled"
 _VOLUME = "/mnt/genai-serving"
 VOLUME_ENVIRONMENT = {"HF_HUB_CACHE": f"{_VOLUME}/hub", "GENAI_SERVING_CACHE": f"{_VOLUME}/cache"}
 
@@ -49,8 +56,17 @@ class Deployment(BaseModel):
     max_replicas: PositiveInt = 4
     readiness_seconds: PositiveInt = 1800
     limits: Limits = Limits()
+    allow_unauthenticated: bool = False
+    # How long Nuclio's `init_context` waits for the models. Those that take longer load in the background.
+    init_seconds: NonNegativeInt = DEFAULT_INIT_SECONDS
+    # What pip installs this package from, or `preinstalled`. By default the installed copy is sent along.
+    package: str | None = None
     # These run before ours.
     commands: list[str] = []
+
+    @property
+    def memory_gb(self) -> float:
+        return float(parse_quantity(self.memory)) / 2**30
 
 
 def make_deployable(function: Any, **options: Any) -> None:
@@ -59,28 +75,16 @@ def make_deployable(function: Any, **options: Any) -> None:
     deployment, spec = validated(Deployment, options, ModelError), function.spec
     spec.image = deployment.image or ("mlrun/mlrun-gpu" if deployment.gpu else spec.image or "mlrun/mlrun")
     spec.graph_initializer = spec.graph_initializer or f"{gateway.__name__}.install"
-
-    commands = [*deployment.commands, *image.install_commands(gpu=deployment.gpu)]
     if deployment.volume:
         function.apply(mount_pvc(deployment.volume, "genai-serving", _VOLUME))
         function.set_envs(VOLUME_ENVIRONMENT)
-    else:
-        commands += map(image.bundle_command, _hub_models(spec.graph))
-    # Those of an earlier call are replaced, and the user's own are kept.
-    earlier = getattr(function, "_genai_commands", [])
-    spec.build.commands = [
-        command for command in spec.build.commands or [] if command not in earlier
-    ] + commands
-    function._genai_commands = commands
+    earlier = vars(function).get("deploy")
+    function.deploy = _Deployer(function, deployment, getattr(earlier, "commands", []))
 
-    set_limits(function, deployment.limits)
-    # Every worker would hold its own copy of the models, and see only its own requests.
-    function.with_http(
-        workers=1,
-        async_spec=AsyncSpec(),
-        gateway_timeout=600,
-        extra_attributes={"streamingFlushPeriod": "10ms", "maxRequestBodySize": deployment.limits.body_bytes},
-    )
+    allowed = deployment.model_dump(include={"allow_unauthenticated"}, exclude_unset=True)
+    set_policy(function, deployment.limits.model_dump(exclude_unset=True) | allowed)
+    spec.parameters[INIT_SECONDS] = deployment.init_seconds
+    _set_trigger(function, deployment.limits)
     # The models size their threads and caches by the limits, so the requests must match them.
     function.with_requests(mem=deployment.memory, cpu=deployment.cpu)
     function.with_limits(mem=deployment.memory, cpu=deployment.cpu, gpus=1 if deployment.gpu else None)
@@ -88,10 +92,70 @@ def make_deployable(function: Any, **options: Any) -> None:
     spec.readiness_timeout = deployment.readiness_seconds
 
 
-def set_limits(function: Any, limits: Limits) -> None:
+def set_policy(function: Any, fields: Json) -> None:
     """As a parameter, since a mock server does not get its function's environment."""
     parameters = function.spec.parameters
-    parameters[LIMITS] = parameters.get(LIMITS, {}) | limits.model_dump(exclude_unset=True)
+    parameters[gateway.POLICY] = parameters.get(gateway.POLICY, {}) | fields
+
+
+class _Deployer:
+    """A function's `deploy`. Only then are its project, its API and its secrets sure to be known."""
+
+    def __init__(self, function: Any, deployment: Deployment, earlier_commands: list[str]) -> None:
+        self._function, self._deployment, self.commands = function, deployment, earlier_commands
+        self._models = [] if deployment.volume else _hub_models(function.spec.graph)
+        self._set_commands(project := _project_of(function))
+        if package.has_api() and not deployment.package:
+            # A workflow deploys the saved function from another process.
+            with suppress(mlrun.errors.MLRunHTTPError):
+                package.upload(project)
+
+    def __call__(self, project: str = "", *arguments: Any, **options: Any) -> Any:
+        function, name = self._function, project or _project_of(self._function)
+        self._set_commands(name)
+        check_size(function)
+        if package.has_api():
+            check_key(function, name)
+            if not self._deployment.package:
+                package.upload(name)
+        return type(function).deploy(function, project, *arguments, **options)
+
+    def _set_commands(self, project: str) -> None:
+        deployment, build = self._deployment, self._function.spec.build
+        commands, models = list(deployment.commands), self._models
+        if deployment.package != PREINSTALLED:
+            commands += image.install_commands(gpu=deployment.gpu)
+        if not deployment.package:
+            commands.append(package.fetch_command(project))
+            models = [] if package.is_fetched_at_start() else models
+        elif deployment.package != PREINSTALLED:
+            commands.append(image.pip_install("--no-deps", "--", deployment.package))
+        commands += [image.bundle_command(model, deployment.memory_gb) for model in models]
+        # Ours from before are replaced where they stand, and the user's own are kept.
+        present = build.commands or []
+        place = next((index for index, each in enumerate(present) if each in self.commands), len(present))
+        build.commands = (
+            present[:place] + commands + [each for each in present[place:] if each not in self.commands]
+        )
+        self.commands = commands
+
+
+def _project_of(function: Any) -> str:
+    return str(function.metadata.project or mlrun.mlconf.active_project)
+
+
+def _set_trigger(function: Any, limits: Limits) -> None:
+    # Every worker would hold its own copy of the models, and see only its own requests.
+    function.with_http(
+        workers=1,
+        async_spec=AsyncSpec(),
+        gateway_timeout=600,
+        annotations={"nginx.ingress.kubernetes.io/proxy-body-size": str(limits.body_bytes)},
+        extra_attributes={"streamingFlushPeriod": "10ms", "maxRequestBodySize": limits.body_bytes},
+    )
+    function.spec.config["spec.triggers.http"]["workerTerminationTimeout"] = (
+        f"{math.ceil(limits.max_seconds)}s"
+    )
 
 
 def _hub_models(graph: Any) -> list[ModelSettings]:

@@ -1,10 +1,9 @@
 """One flow for every kind of model, with a router beside a `ModelRunnerStep`."""
 
-import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from mlrun.serving import ModelRouter, ModelRunnerStep, RouterStep
+from mlrun.serving import ModelRunnerStep, RouterStep
 
 from genai_serving.hosts.mlrun.runtime import steps
 from genai_serving.hosts.mlrun.runtime.steps import DISPATCH, LOCAL, REMOTE, RESPOND
@@ -29,24 +28,25 @@ def remote_step(function: Any) -> Any:
     return _branch(function, REMOTE, step)
 
 
+def step_before(function: Any, class_name: Any = None, name: str | None = None, **options: Any) -> Any:
+    """Adds a step before every model of the project's function, and after those added earlier.
+
+    The arguments are those of MLRun's `add_step`.
+    """
+    return function.spec.graph.add_step(class_name, name, before=DISPATCH, **options)
+
+
+def step_after(function: Any, class_name: Any = None, name: str | None = None, **options: Any) -> Any:
+    """Adds a step after every model of the project's function, and after those added earlier."""
+    (last,) = (step for step in function.spec.graph.steps.values() if getattr(step, "responder", False))
+    last.responder = False
+    return function.spec.graph.add_step(class_name, name, after=last.name, **options).respond()
+
+
 def steps_of(step: Any) -> Iterator[Any]:
     yield step
     for child in step.get_children():
         yield from steps_of(child)
-
-
-def awaits_replies(model_step: Any) -> bool:
-    """Whether a coroutine in place of the model's reply would reach something that awaits it."""
-    router: Any = getattr(model_step, "_parent", None)
-    if (
-        type(getattr(router, "_object", None)) is not ModelRouter
-        or router.result_path
-        or router._object._result_path
-    ):
-        return False
-    # As a whole graph, a router hands its reply to Nuclio's handler.
-    is_last = router.next == [RESPOND] if router._parent else not router.context.is_mock
-    return is_last and asyncio._get_running_loop() is not None
 
 
 def _branch(function: Any, name: str, new: Any) -> Any:

@@ -59,15 +59,19 @@ def read_parameters(params: Json) -> ProjectParameters:
     return validated(ProjectParameters, params, ModelError)
 
 
-def check_file(file: Path) -> None:
-    """What is lost once MLRun has read it: repeated keys, keys outside the parameters, and their order."""
+def read_yaml(file: Path) -> Json:
     try:
-        text = file.read_text(encoding="utf-8")
-        tree, project = yaml.compose(text), yaml.full_load(text)
+        project = yaml.full_load(file.read_text(encoding="utf-8"))
     except (UnicodeDecodeError, yaml.YAMLError) as error:
         raise ModelError(f"{file} is not YAML in UTF-8: {error}") from None
     if not isinstance(project, dict):
         raise ModelError(f"{file} is empty or not a mapping: it needs spec.params.models")
+    return project
+
+
+def check_file(file: Path) -> None:
+    """What is lost once MLRun has read it: repeated keys, keys outside the parameters, and their order."""
+    project, tree = read_yaml(file), yaml.compose(file.read_text(encoding="utf-8"))
     for mapping in _mappings(tree, set()):
         for name, count in Counter(key.value for key, _ in mapping.value if key.value != "<<").items():
             if count > 1:

@@ -14,6 +14,7 @@ from genai_serving.hosts.mlrun.deploy.deployment import Deployment, make_deploya
 from genai_serving.hosts.mlrun.deploy.no_api import remember_artifacts
 from genai_serving.hosts.mlrun.deploy.parameters import check_file, read_parameters
 from genai_serving.hosts.mlrun.runtime.remote_model import RemoteModel
+from genai_serving.hosts.mlrun.runtime.steps import DISPATCH
 from genai_serving.protocols.v2.search_options import SearchOptions
 
 FUNCTION = "genai-serving"
@@ -56,6 +57,11 @@ def set_function(project: Any, source: str) -> Any:
         function, **parameters.model_dump(include=set(Deployment.model_fields), exclude_unset=True)
     )
     return function
+
+
+def is_listed_function(function: Any) -> bool:
+    """Whether `set_function` has made it."""
+    return function.metadata.name == FUNCTION and DISPATCH in getattr(function.spec.graph, "steps", {})
 
 
 def _add_model(function: Any, name: str, entry: Json, *, gpu: bool) -> None:

@@ -1,133 +1,199 @@
-"""The front of a function. `infer` goes on through MLRun's graph, and the core answers the other routes."""
+"""The front of a function. It lets a call in once, and whatever then reaches a model passes the graph."""
 
 import asyncio
 import inspect
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property, partial
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from threading import Lock
+from types import SimpleNamespace
 from typing import Any
 
-from mlrun.serving.utils import event_path_key
+import mlrun
+from mlrun.serving.utils import event_path_key, is_event_like
 
-from genai_serving.core.errors import InvalidRequestError, NotReadyError, ServingError
+from genai_serving.core.errors import ServingError
 from genai_serving.hosts import blocking
-from genai_serving.hosts.mlrun.runtime.inventory import Inventory
-from genai_serving.hosts.mlrun.runtime.logs import hide_failure_details
-from genai_serving.hosts.mlrun.runtime.remote_model import CHAT, RemoteModel
-from genai_serving.hosts.mlrun.runtime.responses import (
-    error_response,
-    response,
-    with_header,
-    with_json_errors,
-)
-from genai_serving.hosts.mlrun.runtime.router import guard_routers, inferring_model
-from genai_serving.hosts.mlrun.runtime.termination import drain_on_termination
+from genai_serving.hosts.mlrun.compat import mlrun as mlrun_compat
+from genai_serving.hosts.mlrun.runtime import threads
+from genai_serving.hosts.mlrun.runtime.errands.remote_prompts import CHAT
+from genai_serving.hosts.mlrun.runtime.graph_model import RunGraph, RunnableInGraph, ServerInGraph
+from genai_serving.hosts.mlrun.runtime.inventory import Inventory, stock_provider
+from genai_serving.hosts.mlrun.runtime.logs import hide_failure_details, hide_refusals
+from genai_serving.hosts.mlrun.runtime.passage import Passage, following
+from genai_serving.hosts.mlrun.runtime.place import Hosted
+from genai_serving.hosts.mlrun.runtime.replica import Replica, with_two_frames
+from genai_serving.hosts.mlrun.runtime.responses import as_refusal, response, with_headers
+from genai_serving.hosts.mlrun.runtime.router import inferring_model
+from genai_serving.hosts.mlrun.runtime.wiring import wire
 from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_within
-from genai_serving.protocols.exchange import REQUEST_ID, Exchange
-from genai_serving.protocols.wire import Answer, HttpCall, Stream
+from genai_serving.protocols.exchange import HEALTH_PATHS, Exchange
+from genai_serving.protocols.openai.relay import relay
+from genai_serving.protocols.wire import Answer, HttpCall, Reply, Stream
+from genai_serving.service.model import Model
+from genai_serving.service.policy import Policy, variable
 from genai_serving.service.registry import Service
-from genai_serving.system.logs import log_failure, show_log
+from genai_serving.system.logs import show_log
 
+# The function's parameter that holds its limits.
+POLICY = "genai_serving_limits"
+NEEDS_KEY = f"set the secret {variable('api_key')}, or the parameter allow_unauthenticated"
 # Triggers that the function's owner has subscribed it to. Their events, like a batch job's, carry no key.
 _WITHOUT_CALLER = ("cron", "kafka", "kafka-cluster", "rabbit-mq", "rabbitMq", "v3io-stream", "v3ioStream")
 
 
-def install(server: Any) -> None:
-    """A `graph_initializer`. Our model servers call it too, so that any function of theirs has it."""
+def install(server: Any) -> "Gateway":
+    """A `graph_initializer`. Our model classes call it too, so that any function of theirs has it."""
     if not isinstance(server.run, Gateway):
         show_log()
         server.run = Gateway(server)
+    gateway: Gateway = server.run
+    return gateway
+
+
+@dataclass(frozen=True)
+class _AsReturned(Reply):
+    """Its body is whatever the graph has returned."""
 
 
 class Gateway:
     def __init__(self, server: Any) -> None:
-        self._server, self._run_graph = server, server.run
+        self._server, self._run_server, context = server, server.run, server.context
+        self.service = Service(_policy(server))
+        if hasattr(context, "platform") and getattr(context, "trigger", None) not in _WITHOUT_CALLER:
+            self.service.policy.check_exposure("this function", NEEDS_KEY)
+        self.replica = Replica(server, self.service)
+        self._wiring, self._inventory = Lock(), list[Inventory]()
+        hide_refusals(context)
 
-    @cached_property
+    @property
     def inventory(self) -> Inventory:
-        """Taken at the first request, when the graph's steps exist."""
-        guard_routers(self._server)
-        return Inventory(self._server)
+        """Taken at the first event, when the whole graph stands."""
+        with self._wiring:
+            if not self._inventory:
+                self._inventory.append(Inventory(self._server.graph))
+                wire(self._server, self._inventory[0], self.service)
+            return self._inventory[0]
+
+    async def loaded(self) -> Service:
+        if not self.service.models:
+            if loading := [asyncio.wrap_future(each) for each in self.replica.loading if not each.done()]:
+                await asyncio.wait(loading)
+            self.replica.check_loaded()
+            self.inventory.fill(self.service)
+        return self.service
 
     def __call__(self, event: Any, context: Any = None, get_body: bool = False, **options: Any) -> Any:
-        context, inventory = context or self._server.context, self.inventory
-        run_graph = partial(self._run_graph, event, context, get_body, **options)
-        if not self._server.context.is_mock:  # each of Nuclio's connections has a logger of its own
+        context, is_mock = context or self._server.context, self._server.context.is_mock
+        self.inventory  # noqa: B018
+        if not is_mock:  # each of Nuclio's connections has a logger of its own
             hide_failure_details(context, self._server.context)
         if not hasattr(event, "trigger") or getattr(event.trigger, "kind", None) in _WITHOUT_CALLER:
-            return run_graph()
-        try:
-            service = inventory.service()
-        except NotReadyError as error:
-            return error_response(context, error)
-        drain_on_termination(context, self._server, service)
-        call = _call(event)
-        if self._is_for_core(call):
-            return self._answer(context, service, call)
+            return self._run_server(event, context, get_body, **options)
 
-        exchange = Exchange(service, call)
-        try:
-            exchange.check()
-            if inventory.is_ours(name := inferring_model(call, list(inventory.models))):
-                body, characters = read_within(event.body, service.policy)
-                if body.get("stream") and isinstance(model := inventory.models[name], RemoteModel):
-                    return self._answer(
-                        context, service, replace(call, path=CHAT, body=model.chat_body(body))
-                    )
-                exchange.admit(name, characters)
-                event.body = dict(body)
-            result = run_graph()
-        except ServingError as error:
-            result = error_response(context, error)
-        ended = partial(self._ended, context, exchange)
-        return _awaited(context, exchange, result, ended) if inspect.isawaitable(result) else ended(result)
-
-    def _answer(self, context: Any, service: Service, call: HttpCall) -> Any:
-        if not self._server.context.is_mock and asyncio._get_running_loop():
-            return _as_response(context, routes.respond(service, call))
-        reply = blocking.wait_for(routes.respond(service, call))
+        self.replica.drain_on_termination(context)
+        call, awaits = _call(event), not is_mock and threads.running_loop()
+        # What we return to be awaited, MLRun maps for an API handler then. It must not do so twice.
+        inner = SimpleNamespace(Response=context.Response, logger=context.logger) if awaits else context
+        run_graph = partial(self._run_graph, partial(self._run_server, context=inner, **options))
+        answer = routes.respond(self.service, call, partial(self._answer, call, event, run_graph))
+        if awaits:
+            return self._as_response(context, answer)
+        reply = blocking.wait_for(answer)
         if isinstance(reply, Stream):
             return (frame.decode() for frame in blocking.iterate(reply.frames))
-        return reply.body if reply.status == 200 else response(context, reply)
-
-    def _ended(self, context: Any, exchange: Exchange, result: Any) -> Any:
-        result = with_json_errors(context, result)
-        exchange.end(getattr(result, "status_code", 200))
         return (
-            result if self._server.context.is_mock else with_header(context, result, REQUEST_ID, exchange.id)
+            reply.body if reply.status == 200 or isinstance(reply, _AsReturned) else response(context, reply)
         )
 
-    def _is_for_core(self, call: HttpCall) -> bool:
-        inventory = self.inventory
-        if self._server.api_handler_config or not inventory.models:  # the graph has routes of its own
+    async def _as_response(self, context: Any, answer: Answer) -> Any:
+        reply = await answer
+        if isinstance(reply, _AsReturned):
+            is_mapped = self._server.api_handler_config
+            return reply.body if is_mapped else with_headers(context, reply.body, dict(reply.headers))
+        if isinstance(reply, Stream) and self.replica.is_under_nuclio:
+            reply = replace(reply, frames=with_two_frames(reply.frames))
+        return response(context, reply)
+
+    async def _answer(
+        self, call: HttpCall, event: Any, run_graph: RunGraph, exchange: Exchange
+    ) -> Reply | Stream:
+        if call.path.rstrip("/") in HEALTH_PATHS:
+            self.replica.check_loaded()
+        service, inventory = await self.loaded(), self.inventory
+        front = partial(self._in_graph, event, run_graph)
+        if self._is_for_a_protocol(call):
+            return await routes.by_table(service, call, exchange, front)
+
+        passage = Passage(call.path, asyncio.get_running_loop())
+        place = inventory.by_name.get(inferring_model(call, list(service.models)))
+        if place and place.is_metered:
+            body, characters = read_within(event.body, service.policy)
+            passage.admitted, passage.wanted = exchange.admit(place.name, characters), place
+            if body.get("stream") and (chat_of := getattr(place.model, "chat_body", None)):
+                return await relay(front(passage.admitted, chat_of), CHAT, body)
+            event.body = dict(body)
+        result = await run_graph(event, passage)
+        return _AsReturned(result, getattr(result, "status_code", 200))
+
+    def _in_graph(self, event: Any, run_graph: RunGraph, model: Model, chat_of: Any = None) -> Model:
+        place = self.inventory.by_name[model.name]
+        if not place.is_runnable:
+            return ServerInGraph(model, place, event, run_graph)
+        if not (isinstance(place.model, Hosted) or stock_provider(place.model)):
+            return model  # which can do nothing but say so
+        runnable = RunnableInGraph(model, place, event, run_graph)
+        runnable.is_tracked, runnable.chat_of = self._server.context.stream.enabled, chat_of
+        return runnable
+
+    async def _run_graph(self, run_server: Any, event: Any, passage: Passage) -> Any:
+        """What the graph returns for the event. A model's or a step's failure is raised."""
+
+        async def run() -> Any:
+            starts_at_once = mlrun_compat.source_of(self._server.graph) and not self._server.context.is_mock
+            with following(passage):
+                result = run_server(event) if starts_at_once else await threads.in_thread(run_server, event)
+            return await result if inspect.isawaitable(result) else result
+
+        passage.attach(event)
+        try:
+            result = await (passage.admitted.in_time(run()) if passage.admitted else run())
+        except BaseException as failure:
+            passage.leave()
+            if not isinstance(failure, Exception):
+                raise
+            passage.failure = passage.failure or failure
+        finally:
+            passage.admitted = None  # a flow with no responder goes on, but its place in the queue is gone
+        if passage.failure:
+            raise as_refusal(passage.failure) from None
+        return result.body if is_event_like(result) else result
+
+    def _is_for_a_protocol(self, call: HttpCall) -> bool:
+        """If not, the client's own body goes into the graph."""
+        places = self.inventory.by_name
+        if self._server.api_handler_config or not places:  # the graph has routes of its own
             return False
         try:
             route, name = routes.find(call.method, call.path)
         except ServingError:
             return call.path in routes.POST_PATHS
+        # MLRun's paths can go on after the name, with a version or an operation of the model's own.
+        is_known = (name or "").partition("/")[0] in {known.partition(":")[0] for known in places}
         if route is routes.INFER:
-            return not self._knows(name or "")  # for the core's 404
-        about_other_class = name and self._knows(name) and not inventory.is_ours(name)
-        return not (about_other_class and call.path.startswith("/v2"))
-
-    def _knows(self, name: str) -> bool:
-        """MLRun's paths can go on after the name, with a version or an operation of the model's own."""
-        return name.partition("/")[0] in {known.partition(":")[0] for known in self.inventory.models}
+            return not is_known  # for the core's 404
+        place = places.get(name or "")
+        is_ours = place and place.is_metered
+        return not (is_known and not is_ours and call.path.startswith("/v2"))
 
 
-async def _as_response(context: Any, answer: Answer) -> Any:
-    return response(context, await answer)
+def _policy(server: Any) -> Policy:
+    def lookup(name: str) -> str | None:
+        # MLRun takes an empty value for none, which would leave the function open.
+        return mlrun.get_secret_or_env(name, mlrun_compat.secrets_of(server)) or os.environ.get(name)
 
-
-async def _awaited(context: Any, exchange: Exchange, result: Any, ended: Callable[[Any], Any]) -> Any:
-    with exchange:
-        try:
-            result = await result
-        except Exception as error:  # from a user's own step or hook; MLRun makes it a 400 too
-            log_failure("A step", error)
-            result = error_response(context, InvalidRequestError(f"{type(error).__name__}: {error}"))
-    return ended(result)
+    return Policy.take_from(dict((server.parameters or {}).get(POLICY, {})), lookup)
 
 
 def _call(event: Any) -> HttpCall:

@@ -1,10 +1,14 @@
 """Keeping requests, and noise, out of MLRun's logs."""
 
 import logging
+import sys
 from typing import Any
 
 import mlrun
 
+from genai_serving.core.errors import ServingError
+from genai_serving.hosts.mlrun.compat.mlrun import standard_logger
+from genai_serving.hosts.mlrun.runtime.passage import Passage
 from genai_serving.system.logs import log
 
 # When a step fails, MLRun and storey log the event's body and the exception's message.
@@ -20,11 +24,22 @@ _NOISE = (
 
 def hide_failure_details(*contexts: Any) -> None:
     for context in () if log.isEnabledFor(logging.DEBUG) else contexts:
-        context.logger._logger.addFilter(_without_details)
+        standard_logger(context.logger).addFilter(_without_details)
+
+
+def hide_refusals(context: Any) -> None:
+    """A request that a model has refused has its own line, and its client has the reason."""
+    standard_logger(context.logger).addFilter(_is_no_refusal)
 
 
 def hide_noise() -> None:
-    mlrun.utils.logger._logger.addFilter(_is_news)
+    standard_logger(mlrun.utils.logger).addFilter(_is_news)
+
+
+def _is_no_refusal(record: logging.LogRecord) -> bool:
+    return not (
+        record.levelno >= logging.ERROR and isinstance(sys.exception(), ServingError) and Passage.of()
+    )
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -1,11 +1,12 @@
 """An `LLModel` that keeps a request's options, an upstream's statuses and a prompt's every field."""
 
+import inspect
 import string
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import mlrun
+from mlrun.serving import GraphServer
 from mlrun.serving.states import LLModel
 from mlrun.utils.helpers import get_data_from_path, set_data_by_path
 
@@ -13,30 +14,31 @@ from genai_serving.backends.base import Backend
 from genai_serving.backends.loading import load_backend
 from genai_serving.backends.remote import RemoteBackend
 from genai_serving.backends.remote_events import finish_reason
-from genai_serving.core import known_options
 from genai_serving.core.errors import InvalidRequestError, ModelError
 from genai_serving.core.requests import Json
 from genai_serving.core.settings import HUB_SCHEME, PROFILE_SCHEME, REMOTE_SCHEME, ModelSettings
 from genai_serving.core.spelling import Spelling
-from genai_serving.hosts import blocking
+from genai_serving.hosts.mlrun.compat import mlrun as mlrun_compat
+from genai_serving.hosts.mlrun.runtime import gateway
+from genai_serving.hosts.mlrun.runtime.errands.relay import OPTIONS, RelayErrand, replies_of
+from genai_serving.hosts.mlrun.runtime.errands.remote_prompts import CHAT
+from genai_serving.hosts.mlrun.runtime.passage import Passage, admission, wait_for
+from genai_serving.hosts.mlrun.runtime.place import Hosted, overrides
 from genai_serving.hosts.mlrun.runtime.profiles import Provider, provider_of
-from genai_serving.protocols import routes
+from genai_serving.hosts.mlrun.runtime.runner_step import as_body, run_errand
 from genai_serving.protocols.bodies import read_json
 from genai_serving.protocols.openai.chat import ChatBody
-from genai_serving.protocols.wire import Reply
+from genai_serving.protocols.wire import as_serving_error
 from genai_serving.service.model import Model
 from genai_serving.service.registry import Service
 
-CHAT = "/v1/chat/completions"
-# Other fields of a body only travel through the graph.
-_OPTIONS = {*ChatBody.field_names(), *known_options.GENERATION} - {"model", "messages", "user", "metadata"}
 # A graph's own data can resemble a short name by chance.
 _SPELLING = Spelling(
-    name for name in ChatBody.field_names() & _OPTIONS if "_" in name or name == "temperature"
+    name for name in ChatBody.field_names() & OPTIONS if "_" in name or name == "temperature"
 )
 
 
-class RemoteModel(LLModel):  # type: ignore[misc]
+class RemoteModel(LLModel, Hosted):  # type: ignore[misc]
     """
     :param model_url:     `openai://<model>`, `huggingface://<repo>` or `ds://<profile>/<model>`;
                           by default that of the model artifact
@@ -52,7 +54,7 @@ class RemoteModel(LLModel):  # type: ignore[misc]
         self.secrets: Any = None
 
     def init(self) -> None:
-        self._load_artifacts()
+        mlrun_compat.load_artifacts(self)
         prompt = self.invocation_artifact
         self._template = prompt.read_prompt() if prompt else None
         self._config = dict((prompt and prompt.spec.invocation_config) or {})
@@ -60,7 +62,17 @@ class RemoteModel(LLModel):  # type: ignore[misc]
             name: entry.get("field") or name
             for name, entry in ((prompt and prompt.spec.prompt_legend) or {}).items()
         }
-        self.backend  # noqa: B018 (a bad model fails the start, not the first request)
+        if server := _starting_server():
+            self.secrets, front = mlrun_compat.secrets_of(server), gateway.install(server)
+            front.replica.load(partial(self._serve, front.service))
+
+    @cached_property
+    def served(self) -> Model:  # type: ignore[override]
+        """For a process of its own, where no function has started it."""
+        return Service().new_model(self.name, self.backend)
+
+    def _serve(self, service: Service) -> None:
+        self.served = service.new_model(self.name, self.backend)
 
     @cached_property
     def backend(self) -> Backend:
@@ -91,59 +103,73 @@ class RemoteModel(LLModel):  # type: ignore[misc]
     def _provider(self) -> Provider:
         return provider_of(str(self.model_url or getattr(self.model_artifact, "model_url", None)))
 
-    @cached_property
-    def served(self) -> Model:
-        """The gateway replaces it with the function's, which has the function's limits and metrics."""
-        return Service().add(self.name, self.backend)
-
     def __getstate__(self) -> Json:
         """A dedicated process makes its own backend."""
-        return {name: value for name, value in vars(self).items() if name not in ("backend", "served")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("backend", "served", "place")
+        }
 
     def is_streaming(self) -> bool:
         return False
 
     def run(self, body: Any, path: str, origin_name: str | None = None) -> Any:
-        return self.predict(body)
+        try:
+            return self.predict(body)
+        except Exception as failure:
+            return as_body(failure)
 
-    def run_async(self, body: Any, path: str, origin_name: str | None = None) -> Any:
-        return self.predict_async(body)
+    async def run_async(self, body: Any, path: str, origin_name: str | None = None) -> Any:
+        try:
+            return await self.predict_async(body)
+        except Exception as failure:
+            return as_body(failure)
 
     def predict(self, body: Any, **_: Any) -> Json:
-        return blocking.wait_for(self.predict_async(body))
+        return wait_for(self.predict_async(body))
 
     async def predict_async(self, body: Any, **_: Any) -> Json:
         try:
-            body = read_json(body)
-            chat = self.chat_body(body)
-            if chat.get("stream") or chat.get("n", 1) != 1:
-                raise InvalidRequestError("stream and n: not supported here, where there is one whole answer")
-            reply = await routes.post(replace(self.served, observer=None), routes.find("POST", CHAT)[0], chat)
-            assert isinstance(reply, Reply)
-            finish_reason(reply.body["choices"][0])  # the output has no place to say that it was broken off
+            if not (passage := Passage.of()):
+                return await self._infer(body)
+            if self.place and isinstance(passage.errand_at(self.place), RelayErrand):
+                return await passage.call(run_errand(passage, self.place, self.served, body))
+            passage.has_text = True
+            return await passage.call(self._infer(body))
         except Exception as failure:
-            reply = Reply.of(failure)
-        if reply.status != 200:
-            return {**reply.body, "status": reply.status, "headers": dict(reply.headers)}
-        message = reply.body["choices"][0]["message"]
-        calls = {"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {}
-        set_data_by_path(
-            self._result_path,
-            body,
-            {"answer": message.get("refusal") or message.get("content"), "usage": reply.body.get("usage")}
-            | calls,
-        )
+            raise as_serving_error(failure) from None
+
+    def reads_requests(self) -> bool:
+        return self.reads_answers()
+
+    def reads_answers(self) -> bool:
+        return overrides(self, RemoteModel, "run", "run_async", "predict", "predict_async")
+
+    async def _infer(self, body: Any) -> Json:
+        chat = self.chat_body(body := read_json(body))
+        if chat.get("stream") or chat.get("n", 1) != 1:
+            raise InvalidRequestError("stream and n: not supported here, where there is one whole answer")
+        with admission(self.served, body) as model:
+            (reply,) = [each async for each in replies_of(model, CHAT, chat)]
+        finish_reason(reply["choices"][0])  # the output has no place to say that it was broken off
+        message = reply["choices"][0]["message"]
+        output = {"answer": message.get("refusal") or message.get("content"), "usage": reply.get("usage")}
+        optional = {
+            "reasoning": message.get("reasoning") or message.get("reasoning_content"),
+            "tool_calls": message.get("tool_calls"),
+        }
+        output |= {name: value for name, value in optional.items() if value}
+        set_data_by_path(mlrun_compat.paths_of(self)[1], body, output)
         return dict(body)
 
     def chat_body(self, body: Json) -> Json:
         """The chat completion that an `infer` body asks for."""
-        fields = read_json(get_data_from_path(self._input_path, body))
+        fields = read_json(get_data_from_path(mlrun_compat.paths_of(self)[0], body))
         placeholders = self._placeholders()
         free = fields.keys() - placeholders.keys() - set(placeholders.values())
-        for name in free - _OPTIONS:
+        for name in free - OPTIONS:
             if meant := _SPELLING.meant_by(str(name)):
                 raise InvalidRequestError(f"{name}: not supported; did you mean {meant}?")
-        options = {name: fields[name] for name in free & _OPTIONS}
+        options = {name: fields[name] for name in free & OPTIONS}
         chat = self._model_config() | self._config | options
         if not self.backend.relays:  # prompt artifacts for these use transformers' names
             chat |= {"max_tokens": chat.pop("max_new_tokens")} if "max_new_tokens" in chat else {}
@@ -172,3 +198,11 @@ class RemoteModel(LLModel):  # type: ignore[misc]
 
     def _model_config(self) -> Json:
         return dict(getattr(self.model_artifact, "default_config", None) or {})
+
+
+def _starting_server() -> Any:
+    """MLRun gives a model of a `ModelRunnerStep` no context, but its server is among `init`'s callers."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), GraphServer):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]

@@ -1,11 +1,18 @@
-"""The core's replies as MLRun's responses."""
+"""Between the core's replies and errors, and MLRun's."""
 
 import json
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from genai_serving.core.errors import InvalidRequestError, ServingError
+import mlrun
+import nuclio_sdk
+from mlrun.serving.server import Response
+
+from genai_serving.core.errors import InvalidRequestError, ServingError, UpstreamError
 from genai_serving.protocols.wire import EVENT_STREAM, Reply, Stream
+
+RESPONSES = (Response, nuclio_sdk.Response)
 
 
 def response(context: Any, reply: Reply | Stream) -> Any:
@@ -20,22 +27,58 @@ def response(context: Any, reply: Reply | Stream) -> Any:
     )
 
 
-def error_response(context: Any, error: ServingError) -> Any:
-    return response(context, Reply.of(error))
-
-
-def with_json_errors(context: Any, result: Any) -> Any:
-    """MLRun turns any exception into a 400 in plain text."""
-    if getattr(result, "status_code", None) == 400 and result.content_type == "text/plain":
-        return error_response(
-            context, InvalidRequestError(re.sub(r"^InvalidRequestError: ", "", str(result.body)))
+def with_headers(context: Any, result: Any, headers: dict[str, str]) -> Any:
+    if isinstance(result, dict):
+        result = context.Response(body=json.dumps(result), content_type="application/json")
+    if isinstance(result, RESPONSES):
+        return context.Response(
+            body=result.body,
+            status_code=result.status_code,
+            content_type=result.content_type,
+            headers=(result.headers or {}) | headers,
         )
     return result
 
 
-def with_header(context: Any, result: Any, name: str, value: str) -> Any:
-    if isinstance(result, dict):
-        result = context.Response(body=json.dumps(result), content_type="application/json")
-    if isinstance(result, context.Response):
-        result.headers = {**(result.headers or {}), name: value}
-    return result
+def as_refusal(error: Exception) -> ServingError:
+    """What a user's step has raised, under the status that MLRun gives it."""
+    if isinstance(error, ServingError):
+        return error
+    is_mlruns = isinstance(error, mlrun.errors.MLRunHTTPStatusError)
+    return _under(
+        getattr(error, "error_status_code", 400) if is_mlruns else 400, f"{type(error).__name__}: {error}"
+    )
+
+
+def body_of(result: Any) -> Any:
+    """A step's own response is raised, unless it is a success."""
+    if not isinstance(result, RESPONSES):
+        return result
+    body = result.body.decode(errors="replace") if isinstance(result.body, bytes) else result.body
+    if isinstance(body, str) and body.startswith("{"):
+        with suppress(ValueError):
+            body = json.loads(body)
+    if result.status_code < 300:
+        return body
+    match body:
+        case {"error": {"message": str(message)} | str(message)} | str(message):
+            pass
+        case _:
+            message = json.dumps(body, default=str)
+    refusal = _under(result.status_code, message)
+    refusal.headers = result.headers or {}
+    raise refusal
+
+
+def within(body: Any, path: Sequence[str]) -> Any:
+    """As far along the path as the body has it, since a later step may have unwrapped it."""
+    for key in path:
+        if isinstance(body, dict) and key in body:
+            body = body[key]
+    return body
+
+
+def _under(status: int, message: str) -> ServingError:
+    error = UpstreamError(message, status)
+    error.kind = InvalidRequestError.kind if status < 500 else error.kind
+    return error

@@ -4,25 +4,11 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import mlrun
-from mlrun.serving import RouterStep
-
 from genai_serving.core.errors import InvalidRequestError
-from genai_serving.hosts.mlrun.deploy.graph import steps_of
 from genai_serving.protocols.bodies import read_json
 from genai_serving.protocols.wire import HttpCall
-
-
-def guard_routers(server: Any) -> None:
-    for step in steps_of(server.graph):
-        if isinstance(step, RouterStep) and hasattr(router := step._object, "parse_event"):
-            router.parse_event = partial(_refusing_data_url, router.parse_event)
-            # Until this is settled, the router asks the MLRun API about model monitoring on the request path.
-            if not server.context.is_mock and not (server.track_models and mlrun.mlconf.dbpath):
-                router._background_task_current_state = "failed"
 
 
 def inferring_model(call: HttpCall, names: list[str]) -> str:
@@ -37,7 +23,7 @@ def inferring_model(call: HttpCall, names: list[str]) -> str:
     return ""
 
 
-def _refusing_data_url(parse_event: Callable[[Any], Any], event: Any) -> Any:
+def refuse_data_url(parse_event: Callable[[Any], Any], event: Any) -> Any:
     """With `data_url`, a request would make the router read any file or URL."""
     body = event.body
     # The router decodes the body once more, whatever its content type, so look at what it will see.

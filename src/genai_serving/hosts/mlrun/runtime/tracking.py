@@ -4,11 +4,8 @@ import uuid
 from contextvars import ContextVar
 from typing import Any
 
-from mlrun.serving.v2_serving import _ModelLogPusher
-from pydantic_core import to_jsonable_python
-
 from genai_serving.events import Usage
-from genai_serving.service.records import Record
+from genai_serving.hosts.mlrun.compat.mlrun import LogPusher
 
 # Of the call that this thread has just made. A model's own `metrics` are shared by concurrent calls.
 _usage: ContextVar[Usage] = ContextVar("usage")
@@ -20,26 +17,11 @@ def logger_for(model: Any, context: Any) -> Any:
         return None
     # Only the MLRun API gives uids, so a mock server's models have none.
     model.model_endpoint_uid = model.model_endpoint_uid or uuid.uuid5(uuid.NAMESPACE_URL, model.name).hex
-    return _ModelLogPusher(model, context, _WithTokens(context.stream.output_stream))
+    return LogPusher(model, context, _WithTokens(context.stream.output_stream))
 
 
-def count_tokens(records: list[Record]) -> None:
-    _usage.set(sum((record.usage for record in records), Usage()))
-
-
-def push(logger: Any, record: Record) -> None:
-    """For a call that did not pass through the graph."""
-    count_tokens([record])
-    outputs = to_jsonable_python(record.outputs, fallback=lambda vector: vector.tolist())
-    request = {"id": uuid.uuid4().hex, "inputs": [[each] for each in record.inputs]}
-    logger.push(
-        record.started,
-        request,
-        {"outputs": outputs},
-        record.operation,
-        record.error,
-        logger.model.model_endpoint_uid,
-    )
+def count_tokens(calls: list[Usage]) -> None:
+    _usage.set(sum(calls, Usage()))
 
 
 class _WithTokens:
