@@ -70,6 +70,6 @@ def _within_share(settings: ModelSettings) -> ModelSettings:
     share = ray.get_runtime_context().get_assigned_resources()
     on_cpu = {"device": "cpu"} if settings.device == "auto" and not share.get("GPU") else {}
     threads = {"threads": settings.threads or max(1, int(share.get("CPU", 1)))}
-    has_cache = settings.task in (None, "text-generation") and "gpu_share" not in settings.model_fields_set
-    of_gpu = {"gpu_share": 0.8 * min(1, share["GPU"])} if share.get("GPU") and has_cache else {}
+    takes_its_share = share.get("GPU") and "gpu_share" not in settings.model_fields_set
+    of_gpu = {"gpu_share": 0.8 * min(1, share["GPU"])} if takes_its_share else {}
     return settings.model_copy(update=threads | on_cpu | of_gpu)

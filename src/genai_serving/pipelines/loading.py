@@ -20,6 +20,7 @@ SETTINGS = {
     "revision",
     "task",
     "device",
+    "gpu_share",
     "threads",
     "max_batch",
     "tokenizer",

@@ -38,7 +38,7 @@ def prepare_into(out: Path, settings: ModelSettings) -> None:
     """Never overwrites. Asked again for the same model, it finds its work done."""
     source, task = locate(settings)
     if task:  # torch reads the files as they are
-        settings.allow_only({"subfolder", "revision", "task", "device"}, task)
+        settings.allow_only({"subfolder", "revision", "task", "device", "memory_gb"}, task)
     _, origin, fill = (source, None, partial(copy_folder, source)) if task else _recipe(settings, source)
 
     def is_done(folder: Path) -> bool:

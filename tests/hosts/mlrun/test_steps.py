@@ -384,3 +384,37 @@ def test_a_model_of_another_class_still_gets_one_request_at_a_time(graph, engine
     with ThreadPoolExecutor(8) as pool:
         replies = pool.map(lambda _: mock.test("/v2/models/other/infer", {"inputs": [1]}), range(8))
         assert [reply["outputs"] for reply in replies] == [[True]] * 8
+
+
+def test_a_clients_own_field_does_not_hide_the_answer_from_a_stream_step():
+    body = {"prediction": "mine", "answer": "It is Paris."}
+    assert guarded_function.RedactStream().do(body)["answer"] == "It is [city]."
+
+
+class Again:
+    """Sends the first answer round once more, as an agent's loop does."""
+
+    def do(self, body):
+        doing.bodies.append(body)
+        return {"inputs": ["What is the capital of Italy?"]} if len(doing.bodies) == 1 else body
+
+    def select_outlets(self, body):
+        return ["m" if "inputs" in body else "After"]
+
+
+def test_a_loop_around_the_model_keeps_the_clients_options(smol):
+    function = mlrun.new_function("loop", kind="serving", project="mine")
+    flow = function.set_topology("flow", engine="async", allow_cyclic=True)
+    model = flow.to("storey.Map", "start", _fn="(event)").to(
+        "OnnxGenaiModelServer", "m", model_path=str(smol)
+    )
+    model.to("Again", cycle_to="m").to("After").respond()
+    mock = function.to_mock_server(namespace=[globals(), guarded_function])
+    frames = mock.test("/v1/chat/completions", CHAT | {"stream": True, "max_tokens": 4})
+    assert said(events_in("".join(frames))) == "The capital of Italy"
+
+
+def test_events_from_a_stream_need_no_key_and_pass_the_steps(graph):
+    trigger = mlrun.serving.server.MockTrigger("kafka")
+    reply = graph(key="sk-secret").test("/", {"inputs": [QUESTION]}, trigger=trigger)
+    assert (reply["outputs"][0]["prediction"], len(doing.bodies)) == (ANSWER, 1)

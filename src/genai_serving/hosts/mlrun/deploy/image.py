@@ -24,7 +24,7 @@ def pip_install(*arguments: str) -> str:
 def bundle_command(settings: ModelSettings, memory_gb: float) -> str:
     """The download is dropped in the same layer, which leaves only the prepared model."""
     origin = settings.model_dump(include=set(Origin.model_fields) - {"model"}, exclude_defaults=True)
-    origin = ({} if settings.task else {"memory_gb": round(memory_gb, 3)}) | origin
+    origin = {"memory_gb": round(memory_gb, 3)} | origin
     options = [f"--{name.replace('_', '-')}={value}" for name, value in origin.items()]
     prepare = shlex.join(
         ["python", "-m", "genai_serving", "prepare", "--bundle", *options, "--", settings.model]

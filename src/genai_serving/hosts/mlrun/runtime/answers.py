@@ -20,20 +20,18 @@ def output_of(answer: Delta, field: str) -> Json:
     return {field: answer.text} | {name: value for name, value in optional.items() if value}
 
 
-def pieces_of(output: Any) -> list[Piece]:
+def pieces_of(output: Any, field: str) -> list[Piece]:
     """An output of another shape is what `infer` would have answered, so that is the text, as JSON."""
-    if isinstance(output, dict) and (field := text_field(output)):
-        thought, text = output.get("reasoning"), _as_text(output[field])
+    # A step may have chosen a model of another kind.
+    fields = [each for each in (field, *TEXT_FIELDS) if each in output] if isinstance(output, dict) else []
+    if fields:
+        thought, text = output.get("reasoning"), _as_text(output[fields[0]])
         return [
             *([Thought(thought)] if thought and isinstance(thought, str) else []),
             *([Text(text)] if text else []),
             *(_call(index, call) for index, call in enumerate(output.get("tool_calls") or [])),
         ]
     return [Text(_as_text(output))]
-
-
-def text_field(output: Json) -> str | None:
-    return next((field for field in TEXT_FIELDS if field in output), None)
 
 
 def says_the_same(one: Delta, other: Delta) -> bool:

@@ -1,7 +1,6 @@
 """The front of a function. It lets a call in once, and whatever then reaches a model passes the graph."""
 
 import asyncio
-import inspect
 import os
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,9 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import mlrun
-from mlrun.serving.utils import event_path_key, is_event_like
+from mlrun.serving.utils import event_path_key
 
-from genai_serving.core.errors import ServingError
 from genai_serving.hosts import blocking
 from genai_serving.hosts.mlrun.compat import mlrun as mlrun_compat
 from genai_serving.hosts.mlrun.runtime import threads
@@ -20,11 +18,12 @@ from genai_serving.hosts.mlrun.runtime.errands.remote_prompts import CHAT
 from genai_serving.hosts.mlrun.runtime.graph_model import RunGraph, RunnableInGraph, ServerInGraph
 from genai_serving.hosts.mlrun.runtime.inventory import Inventory, stock_provider
 from genai_serving.hosts.mlrun.runtime.logs import hide_failure_details, hide_refusals
-from genai_serving.hosts.mlrun.runtime.passage import Passage, following
+from genai_serving.hosts.mlrun.runtime.passage import Passage
 from genai_serving.hosts.mlrun.runtime.place import Hosted
 from genai_serving.hosts.mlrun.runtime.replica import Replica, with_two_frames
-from genai_serving.hosts.mlrun.runtime.responses import as_refusal, response, with_headers
-from genai_serving.hosts.mlrun.runtime.router import inferring_model
+from genai_serving.hosts.mlrun.runtime.responses import response, with_headers
+from genai_serving.hosts.mlrun.runtime.router import inferring_model, is_for_a_protocol
+from genai_serving.hosts.mlrun.runtime.trip import through_graph
 from genai_serving.hosts.mlrun.runtime.wiring import wire
 from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_within
@@ -64,29 +63,29 @@ class Gateway:
         if hasattr(context, "platform") and getattr(context, "trigger", None) not in _WITHOUT_CALLER:
             self.service.policy.check_exposure("this function", NEEDS_KEY)
         self.replica = Replica(server, self.service)
-        self._wiring, self._inventory = Lock(), list[Inventory]()
+        self._wiring = Lock()
+        self._inventory: Inventory | None = None
         hide_refusals(context)
 
-    @property
-    def inventory(self) -> Inventory:
-        """Taken at the first event, when the whole graph stands."""
+    def _wired(self) -> Inventory:
+        """Done at the first event, when the whole graph stands."""
         with self._wiring:
             if not self._inventory:
-                self._inventory.append(Inventory(self._server.graph))
-                wire(self._server, self._inventory[0], self.service)
-            return self._inventory[0]
+                self._inventory = Inventory(self._server.graph)
+                wire(self._server, self._inventory, self.service)
+            return self._inventory
 
     async def loaded(self) -> Service:
         if not self.service.models:
             if loading := [asyncio.wrap_future(each) for each in self.replica.loading if not each.done()]:
                 await asyncio.wait(loading)
             self.replica.check_loaded()
-            self.inventory.fill(self.service)
+            self._wired().fill(self.service)
         return self.service
 
     def __call__(self, event: Any, context: Any = None, get_body: bool = False, **options: Any) -> Any:
         context, is_mock = context or self._server.context, self._server.context.is_mock
-        self.inventory  # noqa: B018
+        self._wired()
         if not is_mock:  # each of Nuclio's connections has a logger of its own
             hide_failure_details(context, self._server.context)
         if not hasattr(event, "trigger") or getattr(event.trigger, "kind", None) in _WITHOUT_CALLER:
@@ -96,7 +95,7 @@ class Gateway:
         call, awaits = _call(event), not is_mock and threads.running_loop()
         # What we return to be awaited, MLRun maps for an API handler then. It must not do so twice.
         inner = SimpleNamespace(Response=context.Response, logger=context.logger) if awaits else context
-        run_graph = partial(self._run_graph, partial(self._run_server, context=inner, **options))
+        run_graph = partial(through_graph, self._server, partial(self._run_server, context=inner, **options))
         answer = routes.respond(self.service, call, partial(self._answer, call, event, run_graph))
         if awaits:
             return self._as_response(context, answer)
@@ -121,9 +120,14 @@ class Gateway:
     ) -> Reply | Stream:
         if call.path.rstrip("/") in HEALTH_PATHS:
             self.replica.check_loaded()
-        service, inventory = await self.loaded(), self.inventory
+        service, inventory = await self.loaded(), self._wired()
         front = partial(self._in_graph, event, run_graph)
-        if self._is_for_a_protocol(call):
+        # With an API handler, the graph has routes of its own.
+        if (
+            inventory.places
+            and not self._server.api_handler_config
+            and is_for_a_protocol(call, inventory.by_name)
+        ):
             return await routes.by_table(service, call, exchange, front)
 
         passage = Passage(call.path, asyncio.get_running_loop())
@@ -138,7 +142,7 @@ class Gateway:
         return _AsReturned(result, getattr(result, "status_code", 200))
 
     def _in_graph(self, event: Any, run_graph: RunGraph, model: Model, chat_of: Any = None) -> Model:
-        place = self.inventory.by_name[model.name]
+        place = self._wired().by_name[model.name]
         if not place.is_runnable:
             return ServerInGraph(model, place, event, run_graph)
         if not (isinstance(place.model, Hosted) or stock_provider(place.model)):
@@ -146,46 +150,6 @@ class Gateway:
         runnable = RunnableInGraph(model, place, event, run_graph)
         runnable.is_tracked, runnable.chat_of = self._server.context.stream.enabled, chat_of
         return runnable
-
-    async def _run_graph(self, run_server: Any, event: Any, passage: Passage) -> Any:
-        """What the graph returns for the event. A model's or a step's failure is raised."""
-
-        async def run() -> Any:
-            starts_at_once = mlrun_compat.source_of(self._server.graph) and not self._server.context.is_mock
-            with following(passage):
-                result = run_server(event) if starts_at_once else await threads.in_thread(run_server, event)
-            return await result if inspect.isawaitable(result) else result
-
-        passage.attach(event)
-        try:
-            result = await (passage.admitted.in_time(run()) if passage.admitted else run())
-        except BaseException as failure:
-            passage.leave()
-            if not isinstance(failure, Exception):
-                raise
-            passage.failure = passage.failure or failure
-        finally:
-            passage.admitted = None  # a flow with no responder goes on, but its place in the queue is gone
-        if passage.failure:
-            raise as_refusal(passage.failure) from None
-        return result.body if is_event_like(result) else result
-
-    def _is_for_a_protocol(self, call: HttpCall) -> bool:
-        """If not, the client's own body goes into the graph."""
-        places = self.inventory.by_name
-        if self._server.api_handler_config or not places:  # the graph has routes of its own
-            return False
-        try:
-            route, name = routes.find(call.method, call.path)
-        except ServingError:
-            return call.path in routes.POST_PATHS
-        # MLRun's paths can go on after the name, with a version or an operation of the model's own.
-        is_known = (name or "").partition("/")[0] in {known.partition(":")[0] for known in places}
-        if route is routes.INFER:
-            return not is_known  # for the core's 404
-        place = places.get(name or "")
-        is_ours = place and place.is_metered
-        return not (is_known and not is_ours and call.path.startswith("/v2"))
 
 
 def _policy(server: Any) -> Policy:

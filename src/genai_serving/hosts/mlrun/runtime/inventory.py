@@ -79,7 +79,7 @@ class Inventory:
             input_path=() if has_steps_before else _keys(*inputs),
             result_path=(name,) * has_several + _keys(*results),
             is_runnable=isinstance(holder, ModelRunnerStep),
-            in_line=frozenset(before | after),
+            in_line=frozenset(before | after) - {holder.name},
             is_guarded=bool(has_steps_before or reads_requests or not is_plain or _selects(holder)),
             filters=self._filters_after(holder) if is_plain and not reads_answers else None,
             responds=not mlrun_compat.source_of(self._graph)

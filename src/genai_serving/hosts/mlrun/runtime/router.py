@@ -1,12 +1,14 @@
-"""What it takes to expose MLRun's router."""
+"""What it takes to expose MLRun's router, and which calls are its own."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from genai_serving.core.errors import InvalidRequestError
+from genai_serving.core.errors import InvalidRequestError, ServingError
+from genai_serving.hosts.mlrun.runtime.place import Place
+from genai_serving.protocols import routes
 from genai_serving.protocols.bodies import read_json
 from genai_serving.protocols.wire import HttpCall
 
@@ -32,3 +34,18 @@ def refuse_data_url(parse_event: Callable[[Any], Any], event: Any) -> Any:
     if isinstance(body, dict) and "data_url" in body:
         raise InvalidRequestError("data_url: not supported")
     return parse_event(event)
+
+
+def is_for_a_protocol(call: HttpCall, places: Mapping[str, Place]) -> bool:
+    """If not, the client's own body goes into the graph."""
+    try:
+        route, name = routes.find(call.method, call.path)
+    except ServingError:
+        return call.path in routes.POST_PATHS
+    # MLRun's paths can go on after the name, with a version or an operation of the model's own.
+    is_known = (name or "").partition("/")[0] in {known.partition(":")[0] for known in places}
+    if route is routes.INFER:
+        return not is_known  # for the core's 404
+    place = places.get(name or "")
+    is_ours = place and place.is_metered
+    return not (is_known and not is_ours and call.path.startswith("/v2"))

@@ -39,7 +39,7 @@ class StreamStep:
     async def _filter_all(self, body: Any) -> bool:
         found = list(_texts_in(body))
         for owner, key in found:
-            before = Delta(0, answers.pieces_of(owner if key in answers.TEXT_FIELDS else owner[key]))
+            before = Delta(0, answers.pieces_of(owner if key in answers.TEXT_FIELDS else owner[key], key))
             after = Delta(0, [piece async for piece in _through([self.stream], as_stream(*before.pieces))])
             if not answers.says_the_same(before, after):
                 _write(owner, key, after)
@@ -120,8 +120,8 @@ def _texts_in(body: Any) -> Iterator[tuple[Any, Any]]:
             yield from ((texts, index) for index in range(len(texts)))
         case {"generated_text": [*_, {"content": _} as message]}:
             yield message, "content"
-        case dict() if (field := answers.text_field(body)) and isinstance(body[field], str | None):
-            yield body, field
+    if isinstance(body, dict):  # all of them, since a remote model's body has the client's own fields too
+        yield from ((body, key) for key in answers.TEXT_FIELDS if isinstance(body.get(key, 0), str | None))
     for part in body.values() if isinstance(body, dict) else body if isinstance(body, list) else ():
         if isinstance(part, dict | list):
             yield from _texts_in(part)

@@ -110,7 +110,7 @@ class GenerationErrand:
         originals = [choice for done in self._done[::-1] for choice in done.choices]
         for index, output in enumerate(outputs):
             original = originals[index] if index < len(originals) else Delta(index)
-            yield replace(answers.revised(original, answers.pieces_of(output)), choice=index)
+            yield replace(answers.revised(original, answers.pieces_of(output, self._field)), choice=index)
         yield sum((done.usage for done in self._done), Usage())
 
     def _started(self, output: Any) -> Started:

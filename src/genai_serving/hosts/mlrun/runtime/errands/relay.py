@@ -92,7 +92,9 @@ class RelayErrand:
                 changed = as_vectors(vectors, len(remote_prompts.texts_of(EMBEDDINGS, self._body)))
                 form, tokens = self._body.get("encoding_format"), self._done.usage.prompt_tokens
                 replies = [embeddings_reply(self._model.name, changed, tokens, form)]
-        elif (answer := answers.revised(self._answer, answers.pieces_of(result))) is not self._answer:
+        elif (
+            answer := answers.revised(self._answer, answers.pieces_of(result, "answer"))
+        ) is not self._answer:
             events: AsyncGenerator[Any, None] = as_stream(Started("", []), answer, self._done.usage)
             replies = [
                 each async for each in rendered(self._model, self._route, self._body | self._form, events)
