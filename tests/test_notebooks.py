@@ -22,12 +22,14 @@ def test_a_notebook_runs(file, tmp_path, monkeypatch, server, smol_repo):
     text = (
         file.read_text()
         .replace("microsoft/Phi-3-mini-4k-instruct-onnx", smol_repo)
+        .replace("HuggingFaceTB/SmolLM2-360M-Instruct", smol_repo)
         .replace("gpt-4o-mini", "onnx")
     )
     (folder := copy_project(tmp_path) / "notebooks").mkdir()
     shutil.copytree(ROOT / "docs", tmp_path / "docs")
     notebook = nbclient.execute(nbformat.reads(text, 4), cwd=str(folder))
-    results = [
-        str(each.get("data") or each.text) for cell in notebook.cells for each in cell.get("outputs", [])
-    ]
-    assert all(word in "".join(results) for word in EXPECTED[file.stem])
+    # The log goes to stderr, and can come in the middle of a stream.
+    outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
+    results = [str(each.get("data") or each.text) for each in outputs if each.get("name") != "stderr"]
+    for words in EXPECTED[file.stem]:
+        assert words in "".join(results)

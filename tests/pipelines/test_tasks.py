@@ -28,7 +28,7 @@ def served(model, task, **settings):
     backend = load_backend(ModelSettings(model=model, task=task, **settings))
 
     async def infer(*inputs, **body):
-        return await predict(Service().add("m", backend), {"inputs": list(inputs)} | body)
+        return await predict(Service().new_model("m", backend), {"inputs": list(inputs)} | body)
 
     infer.pipe = backend.pipe
     return infer
