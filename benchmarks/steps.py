@@ -21,7 +21,7 @@ import onnxruntime
 
 from benchmarks.compare import row
 from benchmarks.workloads import SMOL, WORKLOADS
-from genai_serving.prepare.graph import nodes_of
+from genai_serving.prepare.onnx.graph import nodes_of
 from genai_serving.runners.base import Chunk
 from genai_serving.server import Server
 from genai_serving.system import machine

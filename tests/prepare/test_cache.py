@@ -41,7 +41,7 @@ def test_auto_takes_int8_within_the_gate(smol, export):
 
 
 def test_auto_keeps_the_source_weights_beyond_the_gate(export, monkeypatch):
-    monkeypatch.setattr("genai_serving.prepare.build.QUALITY_GATE", 1e-9)
+    monkeypatch.setattr("genai_serving.prepare.onnx.build.QUALITY_GATE", 1e-9)
     kept = manifest(export)
     assert (kept.precision, kept.runner, kept.divergence) == ("int4", "batched", None)
     assert sum(name.endswith("data") for name in kept.file_sizes) == 1

@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 from genai_serving.prepare.measure import divergence
-from genai_serving.prepare.quantise import quantise_weights
+from genai_serving.prepare.quantiser import quantise_weights
 from tests.support.logits import open_runner, reference_logits, run_rows
 
 UNSEEN = (

@@ -30,7 +30,7 @@ def reference_logits(folder, tokens, **config):
         return model(torch.tensor([tokens])).logits[0].numpy()
 
 
-def run_rows(runner, rows, decoded=3, repeatable=False):
+def run_rows(runner, rows, decoded=3):
     """Each row's logits at every position, with the rows run side by side.
 
     Rows are read in chunks of differing sizes, and their last tokens one by one. Where there is room,
@@ -42,11 +42,12 @@ def run_rows(runner, rows, decoded=3, repeatable=False):
     while active := [i for i, row in enumerate(rows) if done[i] < len(row)]:
         chunks = []
         for i in active:
-            size = max(1, min(capacity.step_tokens // (1 + 2 * i), len(rows[i]) - decoded - done[i]))
-            piece = rows[i][done[i] : done[i] + size]
-            chunks.append(
-                Chunk(stride * i, done[i], piece, size, capacity.long_rotary(len(rows[i])), repeatable)
+            size = max(
+                1,
+                min(capacity.step_tokens // (2 + 3 * i if rows[1:] else 1), len(rows[i]) - decoded - done[i]),
             )
+            piece = rows[i][done[i] : done[i] + size]
+            chunks.append(Chunk(stride * i, done[i], piece, size, capacity.long_rotary(len(rows[i]))))
             done[i] += size
         for i, logits in zip(active, runner.run(chunks), strict=True):
             results[i].append(logits)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from genai_serving.backends.language import LanguageModel
+from genai_serving.core.checkpoint import token_ids
 from genai_serving.core.settings import ChatSettings, ModelSettings, Resources
 from genai_serving.pipelines.loading import SETTINGS, load_pipeline
 from genai_serving.runners.torch import runner_for
@@ -21,14 +22,13 @@ class CausalBackend(LanguageModel):
         self.pipe = pipe = load_pipeline(source, settings, "text-generation", "AutoModelForCausalLM")
         own = pipe.model.generation_config.to_diff_dict()
         self.generation_defaults = generation_defaults(pipe) | own
-        ends = own.get("eos_token_id", [])
-        end_tokens = {*(ends if isinstance(ends, list) else [ends]), pipe.tokenizer.eos_token_id} - {None}
+        end_tokens = token_ids(own.get("eos_token_id"), pipe.tokenizer.eos_token_id)
         vocab_size = pipe.model.config.get_text_config().vocab_size
         super().__init__(
             ChatFormat(pipe.tokenizer, settings),
             runner_for(pipe.model, settings),
             vocab_size,
-            list(end_tokens),
+            end_tokens,
             source,
             settings,
         )

@@ -38,6 +38,20 @@ def weights_variant(folder: Path) -> str | None:
     return min((found[1] or "" for found in spellings if found), default="") or None
 
 
+def weight_files(folder: Path) -> list[Path]:
+    """Those that transformers would read: a folder may also hold what an earlier save has left."""
+    variant = f".{name}" if (name := weights_variant(folder)) else ""
+    if (whole := folder / f"model{variant}.safetensors").exists():
+        return [whole]
+    shards = read_json(folder / f"model.safetensors.index{variant}.json")["weight_map"].values()
+    return [folder / Path(shard).name for shard in sorted(set(shards))]
+
+
+def token_ids(*given: int | list[int] | None) -> list[int]:
+    """A configuration may give one, several or none."""
+    return sorted({token for each in given for token in ([each] if isinstance(each, int) else each or [])})
+
+
 def has_tokenizer(folder: Path) -> bool:
     """Without one, transformers makes up an empty tokenizer. A byte-level one has only its configuration."""
     is_byte_level = read_config(folder / "tokenizer_config.json").get("tokenizer_class") in (

@@ -33,10 +33,6 @@ class Sampling(Body):
         # Dividing by a smaller temperature overflows, and would choose the same token anyway.
         return self.temperature < 1e-5
 
-    @property
-    def repeatable(self) -> bool:
-        return self.greedy or self.seed is not None
-
     def sampling(self, *, greedy: bool = False, **changes: Any) -> "Sampling":
         """These options alone, of a request that has others too. Those that it left unset stay so."""
         own = {name: getattr(self, name) for name in self.model_fields_set & Sampling.model_fields.keys()}

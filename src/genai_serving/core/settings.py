@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from genai_serving.core.errors import ModelError, validated
 
-Precision = Literal["auto", "int4", "int8", "fp32"]
+Precision = Literal["auto", "int4", "int6", "int8", "fp32"]
 Device = Literal["cpu", "cuda"]
 DeviceChoice = Literal["auto", "cpu", "cuda"]
-RunnerChoice = Literal["auto", "genai"]
+RunnerChoice = Literal["auto", "native", "batched", "genai"]
 ToolCallParser = Literal["hermes", "llama3_json", "mistral", "phi4_mini_json"]
 ReasoningParser = Literal["deepseek_r1", "qwen3", "mistral", "none"]
 
@@ -34,12 +34,13 @@ class Origin(_Settings):
     task: str | None = Field(None, description="Serve a Hugging Face pipeline, such as text-classification.")
     subfolder: str | None = Field(None, description="The model's folder in MODEL. Default: by the device.")
     revision: str | None = Field(None, description="A branch, tag or commit of the repo.")
-    precision: Precision = Field("auto", description="auto takes int8 if it passes the quality gate.")
+    precision: Precision = Field("auto", description="auto takes int6 or int8, by the quality gate.")
     device: DeviceChoice = Field(
         "auto", description="auto takes a GPU if there is one that the model can use."
     )
     runner: RunnerChoice = Field(
-        "auto", description="genai serves one request at a time, on the unchanged graph."
+        "auto",
+        description="native is our CPU kernels, batched is ONNX Runtime, and genai does not batch.",
     )
     memory_gb: float | None = Field(
         None, gt=0, description="The memory that precision auto chooses for. Default: this process's limit."

@@ -20,7 +20,6 @@ class Kind(NamedTuple):
 
     salt: str | None
     long_rotary: bool
-    repeatable: bool
 
 
 @dataclass(eq=False)

@@ -102,7 +102,7 @@ class Scheduler:
         tokens = sequence.tokens[start : start + budget]
         draft = self._draft(sequence, budget - 1) if length - start == 1 else []
         wanted = max(0, start + len(tokens) + len(draft) - max(start, sequence.first_wanted))
-        chunk = Chunk(slot.index, start, tokens + draft, wanted, kind.long_rotary, kind.repeatable)
+        chunk = Chunk(slot.index, start, tokens + draft, wanted, kind.long_rotary)
         return Work(sequence, chunk, draft)
 
     def _draft(self, sequence: Sequence, most: int) -> list[int]:
@@ -132,4 +132,4 @@ class Scheduler:
 
     def _kind(self, sequence: Sequence) -> Kind:
         job = sequence.job
-        return Kind(job.cache_salt, self._capacity.long_rotary(len(sequence.tokens)), job.sampling.repeatable)
+        return Kind(job.cache_salt, self._capacity.long_rotary(len(sequence.tokens)))

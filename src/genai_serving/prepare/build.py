@@ -1,157 +1,28 @@
-"""Carrying out a plan: export, repair, rewire, quantise, and check each against the original."""
+"""Carrying out a plan: for our own kernels if they take the model, and otherwise for ONNX Runtime."""
 
-import gc
 import logging
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import onnx_ir as ir
-
-from genai_serving.core.errors import ModelError, last_line
-from genai_serving.prepare.convert import ConversionError, convert
-from genai_serving.prepare.export import Export
-from genai_serving.prepare.manifest import Manifest, load_runner
-from genai_serving.prepare.measure import calibrate, divergence, logits_of, resources_for, sample_tokens
+from genai_serving.core.errors import ModelError
+from genai_serving.prepare.native.build import BeyondGateError, build_native
+from genai_serving.prepare.native.weights import NotNativeError
+from genai_serving.prepare.onnx.build import build_graph
 from genai_serving.prepare.plan import Plan
-from genai_serving.prepare.quantise import quantise
-from genai_serving.prepare.reference import Reference
-from genai_serving.prepare.rewire import UnbatchableError, rewire
-from genai_serving.runners.base import Logits, Runner
-from genai_serving.system.logs import stage
 
 log = logging.getLogger(__name__)
 
-# Mean KL divergences, in nats per token. Converting and rewiring change only the rounding.
-QUALITY_GATE = 0.05
-_ROUNDING_TOLERANCE = 0.01
-
-_CANDIDATE_GRAPH = "candidate.onnx"
-_INT8_WEIGHTS = "int8.data"
-
 
 def build(source: Path, plan: Plan, origin: str, folder: Path) -> None:
-    if plan.convert_to:
-        manifest = _from_safetensors(source, plan, origin, folder)
-    else:
-        with stage("Copying the export"):
-            Export(source).copy_to(folder)
-        export = Export(folder)
-        export.repair(source)
-        manifest = _Build(export, plan, origin).run()
-    manifest.write(folder)
-
-
-def _from_safetensors(source: Path, plan: Plan, origin: str, folder: Path) -> Manifest:
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        scratch, plans = Path(name), {folder: plan}
-        if plan.convert_to == "int4":  # its rounding would hide a fault, so the check runs on an exact twin
-            plans = {scratch / "twin": replace(plan, convert_to="fp32", device="cpu")} | plans
-        with stage(f"Converting the safetensors to {plan.convert_to} ONNX"):
-            exports, reference = convert(source, plans, scratch)
-        builds = [_Build(export, plans[export.folder], origin) for export in exports]
-        with stage("Comparing it with transformers"):
-            difference = builds[0].divergence_from(reference)
-        if not difference <= _ROUNDING_TOLERANCE:
-            raise ConversionError(
-                source, f"the export's logits differ from transformers' (KL {difference:.3f})"
-            )
-        log.info(
-            "The conversion has KL %.4f from transformers, over %d tokens", difference, reference.longest
-        )
-    return builds[-1].run()
-
-
-class _Build:
-    """Each step tries a candidate graph beside the original. The last that passed takes its place."""
-
-    def __init__(self, export: Export, plan: Plan, origin: str) -> None:
-        self._export, self._plan, self._folder = export, plan, export.folder
-        self._manifest = Manifest(
-            origin=origin,
-            architecture=export.architecture,
-            device=plan.device,
-            precision=export.precision,
-            runner="genai",
-            runner_reason="it was asked for",
-        )
-        with stage("Running the original graph on a sample"):
-            try:
-                self._sample = sample_tokens("quality", self._folder, export.architecture)
-                self._reference = self._logits(export.architecture.graph)
-            except (RuntimeError, ValueError, OSError) as error:
-                raise ModelError(f"the model does not load: {last_line(error)}") from error
-        self._graph = export.model
-        if plan.runner == "auto":
-            with stage("Rewiring the graph for batching"):
-                self._graph = self._batched() or export.model
-
-    def divergence_from(self, reference: Reference) -> float:
-        """Of the unquantised graph, on the runner that will serve it."""
-        graph = _CANDIDATE_GRAPH if self._manifest.runner == "batched" else self._export.architecture.graph
-        runner = self._runner(graph, reference.longest)
-        if runner.capacity.context < reference.longest:
-            raise ModelError(
-                f"too little memory is left to check the conversion on {reference.longest} tokens"
-            )
-        return reference.divergence_of(runner)
-
-    def run(self) -> Manifest:
-        if self._plan.int8 != "never":
-            with stage("Quantising to int8"):
-                quantised = self._quantised()
-            if quantised:
-                (self._folder / _CANDIDATE_GRAPH).replace(self._export.graph_file)
-                for name in self._export.weight_files():
-                    (self._folder / name).unlink()
-                return self._manifest
-        for name in (_CANDIDATE_GRAPH, _INT8_WEIGHTS):
-            (self._folder / name).unlink(missing_ok=True)
-        ir.save(self._graph, self._export.graph_file)
-        return self._manifest
-
-    def _batched(self) -> ir.Model | None:
-        model, manifest = self._export.load_graph(), self._manifest
-        manifest.runner, manifest.runner_reason = "batched", "its logits agree with onnxruntime-genai's"
+    if plan.widths:
         try:
-            rewire(model)
-            ir.save(model, self._folder / _CANDIDATE_GRAPH)
-            difference = divergence(self._reference, self._logits(_CANDIDATE_GRAPH))
-            if not difference <= _ROUNDING_TOLERANCE:
-                raise UnbatchableError(f"rewired, its logits differ (KL {difference:.3f})")
-        except ModelError:
-            raise
-        except Exception as error:  # ONNX Runtime's errors have no common base
-            manifest.runner, manifest.runner_reason = (
-                "genai",
-                f"the graph cannot be batched: {last_line(error)}",
-            )
-            return None
-        return model
-
-    def _quantised(self) -> bool:
-        self._write_quantised()
-        gc.collect()  # the graph's reference cycles hold a whole copy of the weights
-        difference = divergence(self._reference, self._logits(_CANDIDATE_GRAPH))
-        passed, original = difference <= QUALITY_GATE, self._export.precision
-        verdict = "within" if passed else "above"
-        log.info("int8 has KL %.4f from %s, %s the gate of %s", difference, original, verdict, QUALITY_GATE)
-        if passed or self._plan.int8 == "always":
-            self._manifest.precision, self._manifest.divergence = "int8", difference
-            return True
-        return False
-
-    def _write_quantised(self) -> None:
-        model = self._export.load_graph()
-        quantise(model, calibrate(self._export, self._plan.device))
-        if self._manifest.runner == "batched":
-            rewire(model)
-        ir.save(model, self._folder / _CANDIDATE_GRAPH, external_data=_INT8_WEIGHTS)
-
-    def _logits(self, graph: str) -> Logits:
-        return logits_of(self._runner(graph, len(self._sample)), self._sample)
-
-    def _runner(self, graph: str, tokens: int) -> Runner:
-        architecture = self._manifest.architecture.model_copy(update={"graph": graph})
-        manifest = self._manifest.model_copy(update={"architecture": architecture})
-        return load_runner(self._folder, manifest, resources_for(tokens))
+            return build_native(source, plan, origin, folder).write(folder)
+        except NotNativeError as reason:
+            if plan.runner == "native":
+                raise ModelError(
+                    f"{source} cannot run natively, as int6 and runner native need: {reason}"
+                ) from None
+            log.info("It goes to ONNX Runtime, since %s", reason)
+            if isinstance(reason, BeyondGateError):  # the graph's int8 would be no nearer
+                plan = replace(plan, int8=False)
+    return build_graph(source, plan, origin, folder).write(folder)

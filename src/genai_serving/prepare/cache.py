@@ -11,10 +11,10 @@ from genai_serving.core.errors import ModelError
 from genai_serving.core.settings import ModelSettings
 from genai_serving.core.tasks import canonical_task
 from genai_serving.prepare.build import build
-from genai_serving.prepare.manifest import FORMAT, MANIFEST, Manifest
+from genai_serving.prepare.manifest import FORMAT, MANIFEST, RECIPE, Manifest
 from genai_serving.prepare.plan import check_prepared, make_plan, preferred_device
 from genai_serving.prepare.source import find_source
-from genai_serving.prepare.store import RECIPE, Fill, cached_folder, copy_folder, digest, fill_once
+from genai_serving.system.store import Fill, cached_folder, copy_folder, digest, fill_once
 
 log = logging.getLogger(__name__)
 

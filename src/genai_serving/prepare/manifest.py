@@ -13,10 +13,14 @@ from genai_serving.core.settings import Device, Resources
 from genai_serving.runners.architecture import Architecture
 from genai_serving.runners.base import Runner
 from genai_serving.runners.genai import GenaiRunner
+from genai_serving.runners.native.runner import NativeRunner
+from genai_serving.runners.native.storage import open_decoder
 from genai_serving.runners.onnx.batched import BatchedRunner
 
 MANIFEST = "genai_serving.json"
-FORMAT = 1
+FORMAT = 2
+# Part of every cached folder's name. Raise it when what earlier releases have cached is wrong or incomplete.
+RECIPE = 3
 
 
 class Manifest(BaseModel):
@@ -28,7 +32,7 @@ class Manifest(BaseModel):
     precision: str
     # Mean KL divergence from the source's weights, in nats per token; None if they are unchanged.
     divergence: float | None = None
-    runner: Literal["batched", "genai"]
+    runner: Literal["native", "batched", "genai"]
     runner_reason: str
     file_sizes: dict[str, int] = {}
     # CRC-32s. They are optional.
@@ -56,6 +60,8 @@ class Manifest(BaseModel):
 
 
 def load_runner(folder: Path, manifest: Manifest, resources: Resources) -> Runner:
+    if manifest.runner == "native":
+        return NativeRunner(*open_decoder(folder), resources)
     runner = BatchedRunner if manifest.runner == "batched" else GenaiRunner
     return runner(folder, manifest.architecture, manifest.device, resources)
 

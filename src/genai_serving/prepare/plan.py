@@ -1,38 +1,41 @@
 """Deciding what to make of a source, from the user's settings and this machine."""
 
 import logging
-import math
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from genai_serving.core.checkpoint import has_tokenizer, tokenizer_source
 from genai_serving.core.errors import ModelError
 from genai_serving.core.settings import Device, ModelSettings, RunnerChoice
-from genai_serving.prepare.export import Export
 from genai_serving.prepare.manifest import Manifest
-from genai_serving.prepare.projections import projections_by_input
-from genai_serving.prepare.source import GENAI_CONFIG
+from genai_serving.prepare.onnx.export import Export
+from genai_serving.prepare.onnx.projections import projections_by_input
+from genai_serving.prepare.source import GENAI_CONFIG, may_be_native
 from genai_serving.runners.budget import WORKSPACE
 from genai_serving.system import gpu, machine
 
 log = logging.getLogger(__name__)
 
-# int8 must leave memory for this much context, and for the interpreter and its libraries.
+# Requantised weights must leave memory for this much context, and for the interpreter and its libraries.
 _USEFUL_CONTEXT = 4096
 _PROCESS = machine.GB // 4
+_WIDTHS = {"auto": (6, 8), "int6": (6,), "int8": (8,)}
 
 
 @dataclass(frozen=True)
 class Plan:
     device: Device
-    # What the builder makes of safetensors; None for an export.
-    convert_to: str | None
-    int8: Literal["never", "if it passes the gate", "always"]
     runner: RunnerChoice
+    # The bits that the native runner's weights may have. With none, the model is for ONNX Runtime.
+    widths: tuple[int, ...]
+    # Whether integer weights must pass the quality gate.
+    gated: bool
+    # For ONNX Runtime: what the builder makes of safetensors (None for an export), and whether to try int8.
+    convert_to: str | None
+    int8: bool
     # The repo or folder of a tokenizer for safetensors that were saved without one.
-    tokenizer: str | None = None
+    tokenizer: str | None
 
 
 def preferred_device(settings: ModelSettings) -> Device:
@@ -52,30 +55,32 @@ def _warn_once(obstacle: str) -> None:
 
 
 def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
-    precision, tokenizer = settings.precision, None
-    if (source / GENAI_CONFIG).exists():
-        export = Export(source)
+    precision, export = settings.precision, Export(source) if (source / GENAI_CONFIG).exists() else None
+    if export:
         device = _device_for("cuda" if export.made_for_gpu else "cpu", source, settings)
-        if precision not in ("auto", "int8", export.precision):
+        if precision not in (*_WIDTHS, export.precision):
             raise ModelError(
                 f"precision {precision} needs safetensors, and {source} is an {export.precision} export"
             )
-        convert_to, can_quantise = None, not export.made_for_gpu
-        worthwhile = precision == "auto" and can_quantise and _int8_fits(export, settings.memory_gb)
+        convert_to, tokenizer, is_for_cpu = None, None, not export.made_for_gpu
     else:
         tokenizer = None if has_tokenizer(source) else tokenizer_source(source, settings.other_tokenizer)
-        unquantised = "fp16" if device == "cuda" else "fp32"
-        convert_to = unquantised if precision in ("auto", "int8") else precision
-        can_quantise = device == "cpu"
-        worthwhile = precision == "auto" and can_quantise
+        convert_to = precision if precision not in _WIDTHS else "fp16" if device == "cuda" else "fp32"
+        is_for_cpu = device == "cpu"
 
-    if precision == "int8" and not can_quantise:
-        raise ModelError("precision int8 is for the CPU: use device 'cpu', with safetensors or a CPU export")
-    if precision == "int8":
-        return Plan(device, convert_to, "always", settings.runner, tokenizer)
+    runner = "native" if precision == "int6" and settings.runner == "auto" else settings.runner
+    if not is_for_cpu and (precision in ("int6", "int8") or runner == "native"):
+        asked = "runner native" if precision == "auto" else f"precision {precision}"
+        raise ModelError(f"{asked} is for the CPU: use device 'cpu', with safetensors or a CPU export")
+    if precision not in _WIDTHS if runner == "native" else precision == "int6":
+        raise ModelError(f"precision {precision} does not go with runner {runner}")
+
+    widths = _WIDTHS[precision] if is_for_cpu and may_be_native(settings) else ()
     # The genai runner is chosen to get onnxruntime-genai's own behaviour, so its weights stay as they are.
-    gated = worthwhile and settings.runner == "auto"
-    return Plan(device, convert_to, "if it passes the gate" if gated else "never", settings.runner, tokenizer)
+    int8 = precision == "int8" or (precision == "auto" and is_for_cpu and runner != "genai")
+    if precision == "auto" and runner != "native" and int8 and export and export.precision == "int4":
+        widths, int8 = _what_fits(export, widths, settings.memory_gb)
+    return Plan(device, runner, widths, precision == "auto", convert_to, int8, tokenizer)
 
 
 def check_prepared(folder: Path, settings: ModelSettings) -> Manifest:
@@ -102,16 +107,20 @@ def _device_for(made_for: Device, source: Path, settings: ModelSettings) -> Devi
     return made_for
 
 
-def _int8_fits(export: Export, memory_gb: float | None) -> bool:
-    """int4 weights grow when requantised, which must not crowd out the KV cache."""
-    if export.precision != "int4":
-        return True
+def _what_fits(
+    export: Export, widths: tuple[int, ...], memory_gb: float | None
+) -> tuple[tuple[int, ...], bool]:
+    """Which native widths leave room for the KV cache, and whether an int8 graph does."""
     groups, model = projections_by_input(export.model.graph).values(), export.architecture
     weights = sum(projection.inputs * projection.outputs for group in groups for projection in group)
-    needed = weights + min(model.context, _USEFUL_CONTEXT) * model.kv_bytes_per_token + WORKSPACE + _PROCESS
+    cache = min(model.context, _USEFUL_CONTEXT) * model.kv_bytes_per_token
     memory = memory_gb * machine.GB if memory_gb else machine.memory_limit()
-    if needed > memory:
-        log.info(
-            "Keeping int4: the faster int8 needs a memory limit of %d GB", math.ceil(needed / machine.GB)
-        )
-    return needed <= memory
+    room = memory - WORKSPACE - _PROCESS
+    # The native cache is in fp16, and the graph's in fp32.
+    fitting, int8 = (
+        tuple(bits for bits in widths if weights * bits / 8 + cache / 2 <= room),
+        weights + cache <= room,
+    )
+    if not (fitting or int8):
+        log.info("Keeping int4: the faster, wider weights need more memory than %.1f GB", memory / machine.GB)
+    return fitting, int8

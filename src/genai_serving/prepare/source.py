@@ -4,11 +4,14 @@ import logging
 import posixpath
 from pathlib import Path, PurePosixPath
 
-from genai_serving.core.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
+from genai_serving.core.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES, read_config
 from genai_serving.core.errors import ModelError
 from genai_serving.core.settings import REMOTE_SCHEME, Device, ModelSettings
+from genai_serving.kernels.targets import PLAIN, usable_targets
 from genai_serving.prepare.hub import HubRepo
 from genai_serving.prepare.manifest import MANIFEST
+from genai_serving.prepare.native.families import FAMILIES
+from genai_serving.runners.native.storage import DESCRIPTION, WEIGHTS
 from genai_serving.system import extras
 from genai_serving.system.logs import stage
 
@@ -31,7 +34,7 @@ _SMALL_FILES = (
     "*.model",
     "*.jinja",
 )
-_EXPORT_FILES = (*_SMALL_FILES, MANIFEST, "*.onnx", "*.data", "*.onnx_data*")
+_EXPORT_FILES = (*_SMALL_FILES, MANIFEST, DESCRIPTION, WEIGHTS, "*.onnx", "*.data", "*.onnx_data*")
 _SAFETENSORS_FILES = (
     *_SMALL_FILES,
     "model*.safetensors",
@@ -56,6 +59,15 @@ def find_source(settings: ModelSettings, device: Device) -> Path:
     return folder
 
 
+def may_be_native(settings: ModelSettings) -> bool:
+    """Where the kernels have only their plain form, ONNX Runtime is faster, so they must be asked for."""
+    if settings.runner == "native" or settings.precision == "int6":
+        return True
+    return (
+        settings.runner == "auto" and settings.precision in ("auto", "int8") and usable_targets() != [PLAIN]
+    )
+
+
 def _find(settings: ModelSettings, device: Device) -> Path:
     local = Path(settings.model).expanduser()
     if local.is_dir():
@@ -76,7 +88,9 @@ def _find(settings: ModelSettings, device: Device) -> Path:
 
     repo = HubRepo(settings.model, settings.revision)
     folder = _choose_folder(repo.files, settings, device)
-    patterns = _EXPORT_FILES if folder / GENAI_CONFIG in repo.files else _SAFETENSORS_FILES
+    patterns = (
+        _EXPORT_FILES if {folder / GENAI_CONFIG, folder / MANIFEST} & {*repo.files} else _SAFETENSORS_FILES
+    )
     needed = [file for file in repo.files if file.parent == folder and any(map(file.match, patterns))]
     has_modules = folder / SENTENCE_MODULES in repo.files
     inner = (NAMED_TEMPLATES, "[0-9]_*") if has_modules else (NAMED_TEMPLATES,)  # modules are numbered
@@ -85,14 +99,18 @@ def _find(settings: ModelSettings, device: Device) -> Path:
     ]
     needed = [file for file in below if any(map(file.match, patterns))] + needed
     if patterns is _SAFETENSORS_FILES and not (has_modules or settings.task):
-        extras.require("torch", "converting safetensors")  # before gigabytes are downloaded for nothing
+        kind = read_config(repo.download([folder / "config.json"]) / "config.json").get("model_type")
+        if not (kind in FAMILIES and device == "cpu" and may_be_native(settings)):
+            extras.require("torch", "converting safetensors")  # before gigabytes are downloaded for nothing
     with stage(f"Fetching {settings.model}"):
         return repo.download(needed)
 
 
 def _holds_model(names: list[str]) -> bool:
     has_weights = any(PurePosixPath(name).match("model*.safetensors") for name in names)
-    return GENAI_CONFIG in names or SENTENCE_MODULES in names or ("config.json" in names and has_weights)
+    return bool({GENAI_CONFIG, MANIFEST, SENTENCE_MODULES} & {*names}) or (
+        "config.json" in names and has_weights
+    )
 
 
 def _choose_folder(files: list[PurePosixPath], settings: ModelSettings, device: Device) -> PurePosixPath:

@@ -20,8 +20,9 @@ class CacheShape(BaseModel):
 
 
 class Architecture(CacheShape):
-    """Of an ONNX model."""
+    """Of a prepared model."""
 
+    # The file that describes it: an ONNX graph, or a native decoder's JSON.
     graph: str
     vocab_size: int
     end_tokens: list[int]

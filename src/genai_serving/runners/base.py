@@ -19,8 +19,6 @@ class Chunk:
     # Logits are returned for this many of the last tokens.
     wanted: int
     long_rotary: bool = False
-    # Spend a little time so that not even the last bit depends on how the sequence is cut into chunks.
-    repeatable: bool = False
 
 
 @dataclass(frozen=True)

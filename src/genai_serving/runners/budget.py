@@ -18,9 +18,12 @@ _promised: WeakKeyDictionary[object, float] = WeakKeyDictionary()
 
 
 def context_and_budget(
-    owner: object, model: CacheShape, device: Device, resources: Resources
+    owner: object, model: CacheShape, device: Device, resources: Resources, *, mapped: int = 0
 ) -> tuple[int, int]:
-    """The longest sequence, and the tokens that all sequences share. Call it with the weights loaded."""
+    """The longest sequence, and the tokens that all sequences share. Call it with the weights loaded.
+
+    `mapped` is the bytes of weights that are mapped from a file, which the system counts as free.
+    """
     context = resources.max_context or model.context
     if context > model.context:
         raise ModelError(f"max_context is {context}, but the model's context is {model.context} tokens")
@@ -33,9 +36,9 @@ def context_and_budget(
         budget = max(resources.gpu_share * free, min(context * model.kv_bytes_per_token, 0.8 * free))
     else:
         # Half leaves room for other models and programs; one whole context comes first.
-        free = machine.free_memory() - WORKSPACE
+        free = machine.free_memory() - WORKSPACE - mapped
         budget = min(free, max((free - sum(_promised.values())) / 2, context * model.kv_bytes_per_token))
-    _promised[owner] = budget if device == "cpu" else 0
+    _promised[owner] = budget + mapped if device == "cpu" else 0
 
     tokens = int(budget // model.kv_bytes_per_token)
     if tokens < min(context, _LEAST_TOKENS):

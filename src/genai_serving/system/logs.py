@@ -3,11 +3,11 @@
 import logging
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn, track
 
 log = logging.getLogger("genai_serving")
 
@@ -39,3 +39,10 @@ def stage(description: str) -> Iterator[None]:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         progress.add_task(description)
         yield
+
+
+def with_progress(description: str, steps: Sequence[int]) -> Iterator[int]:
+    """A line in the log, and on a terminal a bar with the time that is left."""
+    log.info("%s", description)
+    console = Console(stderr=True)
+    yield from track(steps, "", console=console, transient=True, disable=not console.is_terminal)

@@ -1,16 +1,21 @@
 """The cores and memory that this process may use, within its container's limits."""
 
 import math
+import mmap
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+from genai_serving.core.errors import ModelError
+
 GB = 2**30
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` names it only from Python 3.13
 
 
 def usable_cores() -> int:
@@ -25,6 +30,16 @@ def memory_limit() -> int:
 
 def free_memory() -> int:
     return min([psutil.virtual_memory().available, *(limit - used for limit, used in _memory_groups())])
+
+
+def reserve(size: int) -> mmap.mmap:
+    """Address space, of which only the pages that are written take memory."""
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    except OSError:
+        raise ModelError(
+            f"cannot reserve {size // GB} GB of address space: lower kv_cache_gb, max_batch or max_context"
+        ) from None
 
 
 def _cpu_quotas() -> Iterator[float]:

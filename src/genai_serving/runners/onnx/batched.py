@@ -55,7 +55,7 @@ class BatchedRunner:
         self._kv.trim(slot, length)
 
     def _forward(self, chunks: list[Chunk]) -> Logits:
-        binding, inputs = self._binding(slot_span(chunks)), feeds(chunks, self.capacity)
+        binding, inputs = self._binding(slot_span(chunks)), feeds(chunks)
         for name, value in inputs.items():
             if name in self._inputs:
                 binding.bind_cpu_input(name, value)

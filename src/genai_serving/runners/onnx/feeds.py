@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.runners.base import Capacity, Chunk
+from genai_serving.runners.base import Chunk
 
 LOGITS = "logits"
 
@@ -37,7 +37,7 @@ def slot_span(chunks: list[Chunk]) -> range:
     return range(min(slots), max(slots) + 1)
 
 
-def feeds(chunks: list[Chunk], capacity: Capacity) -> dict[Input, NDArray[Any]]:
+def feeds(chunks: list[Chunk]) -> dict[Input, NDArray[Any]]:
     span = slot_span(chunks)
     rows = np.array([chunk.slot - span.start for chunk in chunks])
     starts = np.array([chunk.start for chunk in chunks])
@@ -46,13 +46,12 @@ def feeds(chunks: list[Chunk], capacity: Capacity) -> dict[Input, NDArray[Any]]:
 
     flat = np.arange(ends[-1])
     row_of, column_of = rows.repeat(lengths), flat - (ends - lengths).repeat(lengths)
-    attended = np.array([_attended_length(chunk, capacity) for chunk in chunks])
-    pad = np.zeros((len(span), attended.max(), 2), np.int64)
+    pad = np.zeros((len(span), lengths.max(), 2), np.int64)
     # Padding repeats the row's own last token: masking would not stop another row's NaN.
     pad[rows, :, 1] = ends[:, None] - 1
     pad[row_of, column_of, 1] = flat
     chunk_lengths, last_positions = np.zeros((2, len(span)), np.int32)
-    chunk_lengths[rows], last_positions[rows] = attended, starts + attended - 1
+    chunk_lengths[rows], last_positions[rows] = lengths, starts + lengths - 1
     wanted = [i for chunk, end in zip(chunks, ends, strict=True) for i in range(end - chunk.wanted, end)]
 
     return {
@@ -67,14 +66,3 @@ def feeds(chunks: list[Chunk], capacity: Capacity) -> dict[Input, NDArray[Any]]:
         Input.LONGEST: np.array(last_positions.max() + 1, np.int32),
         Input.LONG_ROTARY: np.array(chunks[0].long_rotary),
     }
-
-
-def _attended_length(chunk: Chunk, capacity: Capacity) -> int:
-    """A token that is alone in one of attention's blocks takes another kernel, with other last bits.
-
-    8-bit rounding magnifies those into other tokens, so a repeatable chunk is padded to an even length.
-    The KV written for the padding lies past the sequence's end, and the next chunk replaces it.
-    """
-    length = len(chunk.tokens)
-    has_room = chunk.start + length not in (capacity.context, capacity.rotary_switch)
-    return length + (chunk.repeatable and length % 2 == 1 and has_room)

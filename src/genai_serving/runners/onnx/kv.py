@@ -8,13 +8,10 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
-from genai_serving.core.errors import ModelError
 from genai_serving.core.settings import Device
-from genai_serving.system.machine import GB
+from genai_serving.system.machine import reserve
 
 Shape = tuple[int, int, int, int]
-
-_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` names it only from Python 3.13
 
 
 class KvMemory(Protocol):
@@ -30,12 +27,7 @@ class HostMemory:
 
     def __init__(self, tensors: int, shape: Shape, dtype: str) -> None:
         size = tensors * int(np.prod(shape)) * np.dtype(dtype).itemsize
-        try:
-            self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-        except OSError:
-            raise ModelError(
-                f"cannot reserve {size // GB} GB of address space: lower max_batch or max_context"
-            ) from None
+        self._pages = reserve(size)
         if sys.platform == "linux":
             # With huge pages, a head's first token would commit 2 MB.
             self._pages.madvise(mmap.MADV_NOHUGEPAGE)

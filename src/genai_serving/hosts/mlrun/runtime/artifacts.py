@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from genai_serving.prepare.store import RECIPE, cached_folder, digest
+from genai_serving.prepare.manifest import RECIPE
+from genai_serving.system.store import cached_folder, digest
 
 
 def artifact_folder(artifact: Any, model_file: str, extra_data: dict[str, Any]) -> Path:

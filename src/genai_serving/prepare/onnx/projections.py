@@ -7,9 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from genai_serving.prepare.graph import constant_of, input_at
-
-Floats = NDArray[np.float32]
+from genai_serving.kernels.layout import Floats
+from genai_serving.prepare.onnx.graph import constant_of, input_at
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,21 @@ from typing import Any
 
 import onnx_ir as ir
 
-from genai_serving.core.checkpoint import GENERATION_CONFIG, NAMED_TEMPLATES, read_config
-from genai_serving.core.errors import ModelError
-from genai_serving.prepare.graph import attention_nodes, constant_of, nodes_of
+from genai_serving.core.checkpoint import GENERATION_CONFIG, NAMED_TEMPLATES, read_config, token_ids
+from genai_serving.core.errors import ModelError, last_line
+from genai_serving.core.settings import Device
+from genai_serving.prepare.measure import logits_of, resources_for
+from genai_serving.prepare.onnx.graph import attention_nodes, constant_of, nodes_of
 from genai_serving.prepare.source import GENAI_CONFIG
 from genai_serving.runners.architecture import Architecture
+from genai_serving.runners.base import Logits
+from genai_serving.runners.genai import GenaiRunner
+from genai_serving.system.logs import stage
 
-_TOKENIZER_FILES = ("tokenizer*", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
+_TEXT_FILES = (
+    *("tokenizer*", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", f"{NAMED_TEMPLATES}/*.jinja", GENERATION_CONFIG),
+)
 _FLOAT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -51,17 +59,33 @@ class Export:
         tensors = (value.const_value for value in self.model.graph.initializers.values())
         return {str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
 
-    def copy_to(self, folder: Path) -> None:
+    def repaired_copy(self, folder: Path) -> "Export":
         """Only what runs the model: the Python files that some exports carry stay behind."""
-        names = {GENAI_CONFIG, self.graph_file.name, *self.weight_files()}
-        names |= {file.name for pattern in _TOKENIZER_FILES for file in self.folder.glob(pattern)}
-        for name in names:
-            if Path(name).name != name or not (self.folder / name).is_file():
-                raise ModelError(f"the export in {self.folder} lacks its file {name}")
-            shutil.copyfile(self.folder / name, folder / name)
-        for template in self.folder.glob(f"{NAMED_TEMPLATES}/*.jinja"):
-            (folder / NAMED_TEMPLATES).mkdir(exist_ok=True)
-            shutil.copyfile(template, folder / NAMED_TEMPLATES / template.name)
+        folder.mkdir(exist_ok=True)
+        with stage("Copying the export"):
+            for name in {GENAI_CONFIG, self.graph_file.name, *self.weight_files()}:
+                if Path(name).name != name or not (self.folder / name).is_file():
+                    raise ModelError(f"the export in {self.folder} lacks its file {name}")
+                shutil.copyfile(self.folder / name, folder / name)
+        self.copy_texts(folder)
+        copy = Export(folder)
+        copy.repair(self.folder)
+        return copy
+
+    def copy_texts(self, folder: Path) -> None:
+        """The tokenizer, the chat templates and the model's own defaults."""
+        for file in (file for pattern in _TEXT_FILES for file in self.folder.glob(pattern) if file.is_file()):
+            (target := folder / file.relative_to(self.folder)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, target)
+
+    def logits(self, tokens: list[int], device: Device = "cpu") -> Logits:
+        """Those of onnxruntime-genai itself."""
+        with stage("Running the original graph on a sample"):
+            try:
+                runner = GenaiRunner(self.folder, self.architecture, device, resources_for(len(tokens)))
+                return logits_of(runner, tokens)
+            except (RuntimeError, ValueError, OSError) as error:
+                raise ModelError(f"the model does not load: {last_line(error)}") from error
 
     def repair(self, source: Path) -> None:
         """Bring this export in line with the transformers configuration in `source`, in place."""
@@ -78,8 +102,7 @@ class Export:
 
         if generation := read_config(source / GENERATION_CONFIG):
             shutil.copyfile(source / GENERATION_CONFIG, self.folder / GENERATION_CONFIG)
-        ends = generation.get("eos_token_id")
-        self.architecture.end_tokens = sorted({*self.architecture.end_tokens, *_as_list(ends)})
+        self.architecture.end_tokens = token_ids(self.architecture.end_tokens, generation.get("eos_token_id"))
         ir.save(self.model, self.graph_file)
         (self.folder / GENAI_CONFIG).write_text(json.dumps(self.config, indent=2))
 
@@ -105,7 +128,7 @@ class Export:
             graph=self.graph_file.name,
             context=model["context_length"],
             vocab_size=model["vocab_size"],
-            end_tokens=_as_list(model.get("eos_token_id")),
+            end_tokens=token_ids(model.get("eos_token_id")),
             layers=self.decoder["num_hidden_layers"],
             kv_heads=self.decoder["num_key_value_heads"],
             head_size=self.decoder["head_size"],
@@ -127,7 +150,3 @@ def rotary_switch(graph: ir.Graph) -> tuple[ir.Value, int] | None:
         ):
             return condition, int(length.item())
     return None
-
-
-def _as_list(tokens: int | list[int] | None) -> list[int]:
-    return [tokens] if isinstance(tokens, int) else tokens or []

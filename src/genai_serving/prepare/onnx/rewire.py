@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from genai_serving.prepare.export import rotary_switch
-from genai_serving.prepare.graph import (
+from genai_serving.prepare.onnx.export import rotary_switch
+from genai_serving.prepare.onnx.graph import (
     Editor,
     attention_nodes,
     downstream,

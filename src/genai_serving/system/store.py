@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,9 +18,6 @@ log = logging.getLogger(__name__)
 
 Fill = Callable[[Path], None]
 
-# Part of every cached folder's name. Raise it when what earlier releases have cached is wrong or incomplete.
-RECIPE = 2
-
 
 def digest(*identity: object) -> str:
     return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:24]
@@ -27,6 +25,11 @@ def digest(*identity: object) -> str:
 
 def copy_folder(source: Path, folder: Path) -> None:
     shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+def bundle_folder(name: str) -> Path:
+    """A folder inside the Python environment, so that an image carries it."""
+    return Path(sys.prefix) / "share" / "genai-serving" / name
 
 
 def cached_folder(kind: str, name: str, fill: Fill, check: Callable[[Path], object] = Path.stat) -> Path:

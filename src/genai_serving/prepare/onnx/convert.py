@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from genai_serving.core.errors import ModelError, last_line
-from genai_serving.prepare.export import Export
+from genai_serving.prepare.onnx.export import Export
+from genai_serving.prepare.onnx.reference import Reference
 from genai_serving.prepare.plan import Plan
-from genai_serving.prepare.reference import Reference
 from genai_serving.system import extras
 
 

@@ -1,65 +1,79 @@
-"""8-bit weights and activations, for the integer matmul kernel.
-
-A few channels of a language model's activations are far larger than the rest, and would take all
-8 bits. Two exact transforms tame them first. Smoothing moves part of each channel's size into the
-weights, and a block Hadamard rotation spreads what is left over 32 channels. Each token then gets
-its own scale, so the rows of a batch never affect each other.
-"""
-
-from collections.abc import Mapping
-from functools import reduce
+"""A graph's matmuls in eight bits, on ONNX Runtime's integer kernel. `quantiser` has the arithmetic."""
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
-from genai_serving.prepare.graph import MICROSOFT, Editor, constant_of, nodes_of, replace_output
-from genai_serving.prepare.projections import Floats, Projection, projections_by_input
+from genai_serving.kernels.layout import Floats
+from genai_serving.prepare.measure import CHUNK_TOKENS, calibration_tokens, resources_for
+from genai_serving.prepare.onnx.export import Export
+from genai_serving.prepare.onnx.graph import (
+    MICROSOFT,
+    NORM_WEIGHT_INPUT,
+    Editor,
+    constant_of,
+    nodes_of,
+    replace_output,
+)
+from genai_serving.prepare.onnx.projections import Projection, projections_by_input
+from genai_serving.prepare.quantiser import (
+    TOP_LEVEL,
+    channel_energy,
+    hadamard,
+    rotated,
+    round_to_eight,
+    smoothing_for,
+)
+from genai_serving.runners.base import Chunk
+from genai_serving.runners.genai import GenaiRunner
 
-BLOCK = 32
-_HADAMARD = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / np.sqrt(BLOCK)).astype(np.float32)
-_LEVELS = 127
-# Added to relative energies, so that a channel that was quiet in calibration is not blown up.
-_ENERGY_FLOOR = 0.02
-_NORM_WEIGHT_INPUT = {"SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
+# The rotation is a matmul of its own here, so it is narrow.
+_BLOCK = 32
 
 
-def channel_energy(rows: Floats) -> Floats:
-    """Each channel's mean square, with every row first brought to a mean square of 1."""
-    squares = np.square(rows)
-    return np.asarray(1 / (squares.mean(axis=1) + 1e-20) @ squares / len(rows))
-
-
-def quantise(model: ir.Model, activation_energy: Mapping[str, Floats]) -> None:
-    """`activation_energy` has the `channel_energy` of each projection's input, by name."""
+def quantised_graph(export: Export) -> ir.Model:
+    activation_energy, model = _calibrate(export), export.load_graph()
     quantiser = _Quantiser(model)
     for activations, projections in projections_by_input(model.graph).items():
-        if projections[0].inputs % BLOCK == 0:
+        if projections[0].inputs % _BLOCK == 0:
             quantiser.replace(projections, activation_energy[str(activations.name)])
     quantiser.finish()
+    return model
 
 
-def quantise_weights(weights: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """`[inputs, outputs]` integers and a scale for each output.
+def _calibrate(export: Export) -> dict[str, Floats]:
+    """The `channel_energy` of every projection's input, by name. One sample is enough for smoothing."""
+    model = export.load_graph()
+    taps = list(projections_by_input(model.graph))
+    model.graph.outputs.extend(taps)
+    for tap in taps:
+        tap.dtype = ir.DataType.FLOAT
+    tapped = export.architecture.model_copy(update={"graph": "tapped.onnx"})
+    ir.save(model, export.folder / tapped.graph)
 
-    Without VNNI, x86 kernels add the products of neighbouring inputs in 16 bits, and saturate. That
-    cannot happen while each such pair of weights sums to at most 128 in size.
-    """
-    pairs = np.abs(weights[:, ::2] + weights[:, 1::2]).max(axis=1)
-    scales = np.maximum(pairs, np.abs(weights).max(axis=1)).clip(min=1e-20) / _LEVELS
-    return np.ascontiguousarray(np.rint(weights / scales[:, None]).astype(np.int8).T), scales
+    tokens = calibration_tokens(export.folder, tapped)[0]
+    runner = GenaiRunner(export.folder, tapped, "cpu", resources_for(len(tokens)))
+    (export.folder / tapped.graph).unlink()
+    energy: dict[str, Floats] = {}
+    for start in range(0, len(tokens), CHUNK_TOKENS):
+        piece = tokens[start : start + CHUNK_TOKENS]
+        runner.run([Chunk(0, start, piece, 1)])
+        for name in (str(tap.name) for tap in taps):
+            rows = runner.output(name)
+            share = channel_energy(rows.reshape(-1, rows.shape[-1])) * (len(piece) / len(tokens))
+            energy[name] = energy.get(name, 0) + share
+    return energy
 
 
 class _Quantiser(Editor):
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model, "int8")
-        self._hadamard = self.constant(_HADAMARD)
-        self._step = self.constant(np.array(1 / _LEVELS, np.float32))
+        self._hadamard = self.constant(hadamard(_BLOCK))
+        self._step = self.constant(np.array(1 / TOP_LEVEL, np.float32))
         self._zero = self.constant(np.array(128, np.uint8))
         # Constants whose last axis scales the channels of a value.
         self._channel_scales: dict[ir.Value, ir.Value] = {}
-        for norm in nodes_of(self.graph, *_NORM_WEIGHT_INPUT):
-            weight = norm.inputs[_NORM_WEIGHT_INPUT[norm.op_type]]
+        for norm in nodes_of(self.graph, *NORM_WEIGHT_INPUT):
+            weight = norm.inputs[NORM_WEIGHT_INPUT[norm.op_type]]
             if weight and weight.is_initializer() and len(weight.uses()) == 1 and norm.inputs[-1] is weight:
                 self._channel_scales[norm.outputs[0]] = weight
 
@@ -69,7 +83,7 @@ class _Quantiser(Editor):
         assert source is not None
         weights = [projection.weights() for projection in projections]
         weight_energy = np.mean([channel_energy(matrix) for matrix in weights], axis=0)
-        smoothing = ((activation_energy + _ENERGY_FLOOR) / (weight_energy + _ENERGY_FLOOR)) ** 0.25
+        smoothing = smoothing_for(activation_energy, weight_energy)
 
         activations = self._scaled(source, 1 / smoothing, readers=len(projections))
         # Attention averages its values, which leaves no outliers to spread.
@@ -82,15 +96,21 @@ class _Quantiser(Editor):
         for projection, matrix in zip(projections, weights, strict=True):
             matrix *= smoothing
             if rotate:
-                matrix = (matrix.reshape(-1, BLOCK) @ _HADAMARD).reshape(matrix.shape)
+                matrix = rotated(matrix, _BLOCK)
             self._multiply(projection, matrix, integers, token_scale)
 
     def _multiply(
         self, projection: Projection, weights: Floats, integers: ir.Value, token_scale: ir.Value
     ) -> None:
-        levels, scales = quantise_weights(weights)
-        column_scales = self.constant(scales / _LEVELS)
-        operands = integers, self.constant(levels), token_scale, column_scales, self._zero
+        levels, scales = round_to_eight(weights)
+        column_scales = self.constant(scales / TOP_LEVEL)
+        operands = (
+            integers,
+            self.constant(np.ascontiguousarray(levels.T)),
+            token_scale,
+            column_scales,
+            self._zero,
+        )
         product = self.op("MatMulIntegerToFloat", *operands, domain=MICROSOFT)
         if projection.bias:
             product = self.op("Add", product, projection.bias)
@@ -111,7 +131,7 @@ class _Quantiser(Editor):
         return self.op("Mul", value, self.constant(factors))
 
     def _rotated(self, value: ir.Value, width: int) -> ir.Value:
-        blocks = self.op("Reshape", value, self.constant(np.array([0, -1, BLOCK])))
+        blocks = self.op("Reshape", value, self.constant(np.array([0, -1, _BLOCK])))
         return self.op(
             "Reshape", self.op("MatMul", blocks, self._hadamard), self.constant(np.array([0, -1, width]))
         )

@@ -1,0 +1,1 @@
+"""The CPU kernels: `source/` is compiled once for a kind of CPU, and a `Team` of threads runs the result."""

@@ -1,0 +1,64 @@
+"""How weights, activations and the KV cache lie in memory. It is the same on every CPU."""
+
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Halves = NDArray[np.float16]
+Bytes = NDArray[np.uint8]
+Sums = NDArray[np.int32]
+Indexes = NDArray[np.int64]
+
+# A vector holds this many floats, or as many groups of four bytes.
+LANES = 16
+VECTOR_BYTES = 4 * LANES
+
+# Prepared folders depend on these two. A panel is the weights of this many outputs.
+PANEL = 4 * LANES
+# Activations go through a Hadamard rotation of this width before they are rounded.
+ROTATION = 64
+
+# Rounded activations are unsigned bytes, `[inputs / DEPTH, rows, DEPTH]`, in which this stands for 0.
+ZERO = 128
+DEPTH = 512
+
+# For each KV head, a page has its keys as `[head size, PAGE]` and then its values as `[PAGE, head size]`.
+PAGE = 64
+# Attention sums a context by segments of this many tokens, so that threads can share one row.
+SEGMENT = 8 * PAGE
+# A partial result of attention is the weighted sum of values, and then a vector that begins with these.
+PEAK, MASS = range(2)
+
+SCRATCH_BYTES = 2**20
+
+
+def pack(levels: NDArray[np.int8], bits: int) -> Bytes:
+    """`[outputs, inputs]` weights as panels. A panel has, for each four inputs, four vectors of weights.
+
+    At six bits they are stored from 0 up, and the fourth vector lies in the top bits of the other three.
+    """
+    quads = np.ascontiguousarray(levels).view(np.uint32).reshape(len(levels) // PANEL, PANEL, -1)
+    vectors = np.ascontiguousarray(quads.transpose(0, 2, 1)).view(np.uint8).reshape(-1, 4, VECTOR_BYTES)
+    if bits == 8:
+        return vectors.ravel()
+    vectors = vectors + np.uint8(32)
+    for index in range(3):
+        vectors[:, index] |= vectors[:, 3] >> np.uint8(2 * index) << np.uint8(6)
+    return vectors[:, :3].ravel()
+
+
+def pair_up(gates: NDArray[Any], ups: NDArray[Any]) -> NDArray[Any]:
+    """The outputs of a gated matrix, in which each panel holds some gates and then their ups."""
+    halves = [each.reshape(-1, PANEL // 2, *each.shape[1:]) for each in (gates, ups)]
+    return np.reshape(np.stack(halves, axis=1), (-1, *gates.shape[1:]))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def element_type(annotation: Any) -> Any:
+    """`np.float32` for `Floats`, and None for what is no array."""
+    return get_args(get_args(annotation)[1])[0] if get_args(annotation) else None

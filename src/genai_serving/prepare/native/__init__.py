@@ -1,0 +1,1 @@
+"""Preparing a decoder for our own kernels: two readers, a float pass, and a writer."""

@@ -1,0 +1,53 @@
+"""What a reader gives: a decoder's description, and its weights a layer at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genai_serving.kernels.layout import PANEL, Floats, round_up
+from genai_serving.runners.native.decoder import Decoder
+
+_BLOCK_WEIGHTS = 2**24
+
+
+class NotNativeError(Exception):
+    """Why the native runner cannot take a model."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    # `[outputs, inputs]`, in the precision that they were stored in.
+    weights: NDArray[Any]
+    bias: Floats | None = None
+    # The gains of an RMS norm before it, and of one after it.
+    norm: Floats | None = None
+    norm_after: Floats | None = None
+
+    def blocks(self) -> Iterator[Floats]:
+        """In float32, some outputs at a time, since a large vocabulary's would fill the memory."""
+        outputs, count = len(self.weights), -(-self.weights.size // _BLOCK_WEIGHTS)
+        height = round_up(-(-outputs // count), PANEL)
+        for start in range(0, outputs, height):
+            yield self.weights[start : start + height].astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True)
+class LayerWeights:
+    # By the names in `MATRICES`. Queries come before keys and values, and gates before ups.
+    matrices: dict[str, Linear]
+    # `[2, head size]`, for queries and for keys.
+    head_norms: Floats | None = None
+
+
+class Reader(Protocol):
+    decoder: Decoder
+    end_tokens: list[int]
+
+    def embedding(self) -> NDArray[Any]: ...
+
+    def layer(self, index: int) -> LayerWeights: ...
+
+    def head(self) -> Linear: ...

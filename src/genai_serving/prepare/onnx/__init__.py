@@ -1,0 +1,1 @@
+"""Preparing a graph for ONNX Runtime."""
