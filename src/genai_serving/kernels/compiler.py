@@ -3,6 +3,7 @@
 Numba takes the CPU from its environment, which must be a target's. So any machine can compile for any target.
 """
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any, get_type_hints
@@ -85,4 +86,5 @@ def _numba_type(annotation: Any) -> Any:
 
 
 if __name__ == "__main__":
+    gc.disable()  # it would take a fifth of the time
     sys.stdout.buffer.write(object_file())

@@ -49,10 +49,14 @@ def pack(levels: NDArray[np.int8], bits: int) -> Bytes:
     return vectors[:, :3].ravel()
 
 
-def pair_up(gates: NDArray[Any], ups: NDArray[Any]) -> NDArray[Any]:
-    """The outputs of a gated matrix, in which each panel holds some gates and then their ups."""
-    halves = [each.reshape(-1, PANEL // 2, *each.shape[1:]) for each in (gates, ups)]
-    return np.reshape(np.stack(halves, axis=1), (-1, *gates.shape[1:]))
+def paired(outputs: NDArray[Any]) -> NDArray[Any]:
+    """From a matrix's gates and then its ups, to panels that each hold some gates and then their ups."""
+    return outputs.reshape(2, -1, PANEL // 2, *outputs.shape[1:]).swapaxes(0, 1).reshape(outputs.shape)
+
+
+def unpaired(product: Floats) -> Floats:
+    """Rows of such a matrix's outputs, in their first order."""
+    return product.reshape(len(product), -1, 2, PANEL // 2).swapaxes(1, 2).reshape(product.shape)
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -20,9 +20,11 @@ TOP_LEVEL = 127
 # Added to relative energies, so that a channel that was quiet in calibration is not blown up.
 _ENERGY_FLOOR = 0.02
 # Rounding errors are passed on within groups of up to this many inputs. The time grows with it.
-_GROUP = 2048
+import os
+
+_GROUP = int(os.environ.get("G", 1024))
 # The share of an input's energy that is taken for noise, since a sample shows only some of a model's uses.
-_DAMPING = 0.1
+_DAMPING = float(os.environ.get("D", 0.1))
 _RUN = 32
 
 
@@ -66,36 +68,28 @@ class SixBitRounder:
     """
 
     def __init__(self, activations: Floats) -> None:
-        rows = activations / np.sqrt(np.square(activations).mean(axis=1, keepdims=True) + 1e-20)
-        width, self._groups = rows.shape[1], []
-        count = -(-width // _GROUP)
-        for start, end in itertools.pairwise(width * group // count for group in range(count + 1)):
-            columns = np.ascontiguousarray(rows[:, start:end])
-            moments = columns.T @ columns
-            moments[np.diag_indices(end - start)] += _DAMPING * len(rows)
-            lower = np.linalg.cholesky(moments)
-            self._groups.append((slice(start, end), np.ascontiguousarray((lower / lower.diagonal()).T)))
+        tokens, width = activations.shape
+        rows = activations / np.sqrt(np.einsum("ij,ij->i", activations, activations)[:, None] / width + 1e-20)
+        count = next(count for count in itertools.count(-(-width // _GROUP)) if width % count == 0)
+        moments = np.stack([columns.T @ columns for columns in np.split(rows, count, axis=1)])
+        lower = np.linalg.cholesky(moments + _DAMPING * tokens * np.eye(width // count, dtype=np.float32))
+        self._feedback = np.ascontiguousarray((lower / lower.diagonal(0, 1, 2)[:, None]).swapaxes(1, 2))
 
     def __call__(self, weights: Floats) -> tuple[Levels, Floats]:
-        scales = _peaks(weights) / 31.5
-        exact = np.divide(weights.T, scales, order="C")
-        levels = np.empty(exact.shape, np.int8)
-        for inputs, feedback in self._groups:
-            _round_backwards(exact[inputs], feedback, levels[inputs])
-        return levels.T, scales
-
-
-def _round_backwards(errors: Floats, feedback: Floats, levels: Levels) -> None:
-    """`errors` comes as the weights, `[inputs, outputs]`. In runs, most of the work is one product."""
-    for end in range(len(errors), 0, -_RUN):
-        start = max(0, end - _RUN)
-        aims = feedback[start:end, end:] @ errors[end:]
-        for k in reversed(range(start, end)):
-            aim = aims[k - start]
-            aim += feedback[k, k:end] @ errors[k:end]  # its own weight has a factor of 1
-            np.minimum(np.maximum(np.rint(aim, out=aim), -32, out=aim), 31, out=aim)
-            errors[k] -= aim
-        levels[start:end] = aims
+        """The inputs are taken in runs, so that most of the work is one product for each run."""
+        scales, feedback = _peaks(weights) / 31.5, self._feedback
+        # `[groups, inputs, outputs]`. An input's weights become its errors once it is rounded.
+        errors = np.divide(weights.T, scales, order="C").reshape(*feedback.shape[:2], -1)
+        levels = np.empty(errors.shape, np.int8)
+        for end in range(errors.shape[1], 0, -_RUN):
+            start = max(0, end - _RUN)
+            aims = feedback[:, start:end, end:] @ errors[:, end:]
+            for k in reversed(range(start, end)):
+                aim = aims[:, k - start]
+                aim += (feedback[:, k, None, k:end] @ errors[:, k:end])[:, 0]  # its own has a factor of 1
+                errors[:, k] -= np.rint(aim, out=aim).clip(-32, 31, out=aim)
+            levels[:, start:end] = aims
+        return levels.reshape(-1, len(weights)).T, scales
 
 
 def _peaks(rows: Floats) -> Floats:

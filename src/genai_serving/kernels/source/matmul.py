@@ -12,7 +12,7 @@ from genai_serving.kernels.source.primitives import inlined, kernel, prefetch, r
 from genai_serving.kernels.source.tiles import Tile, covering
 from genai_serving.kernels.source.vectors import (
     INTEGER_HEIGHTS,
-    TILE_SUMS,
+    UNPACKING_HEIGHTS,
     Vector,
     centred,
     dot,
@@ -29,9 +29,9 @@ from genai_serving.kernels.source.vectors import (
 
 # The rows that go through a panel together. Their activations stay in the second-level cache.
 _BLOCK_ROWS = 192
-# Up to this many rows fit one tile, which unpacks six bits as it reads them. More share an unpacked copy.
-_FEW_ROWS = min(4, TILE_SUMS // 4)
-# How far ahead a lone tile fetches.
+# Tiles for up to this many rows unpack six bits as they read them. More rows share an unpacked copy.
+_FEW_ROWS = UNPACKING_HEIGHTS[0] ** 2
+# How far ahead a lone tile fetches. Several have the time to fetch the whole of the next block.
 _NEAR = 4096
 # Tasks for each thread, so that the others can take over the share of one that falls behind.
 _TASKS_WHEN_FEW, _TASKS_WHEN_MANY = 2, 8
@@ -83,7 +83,7 @@ def _sum_panel(multiply: Multiply, panel: int, first: int, rows: int, sums: Sums
             matrix.panels[(panel * matrix.inputs + start) * bytes_per_input :],
             depth * bytes_per_input,
         )
-        ahead, share = weights[_NEAR if rows <= _FEW_ROWS else size :], -(-size // (4 * rows))
+        ahead, share = weights[_NEAR if rows <= UNPACKING_HEIGHTS[0] else size :], -(-size // (4 * rows))
         if matrix.bits == 8:
             _cover_eight(IntegerProduct(levels, weights, depth, sums, ahead, share), 0, rows, 0, 4)
         elif rows <= _FEW_ROWS:
@@ -152,7 +152,7 @@ def _tile_of(add_products: Callable[..., Vector], packed: bool, height: int, wid
 
 _cover_eight = covering(partial(_tile_of, dot, False), INTEGER_HEIGHTS, ragged=False)
 _cover_six = covering(partial(_tile_of, small_dot, False), INTEGER_HEIGHTS, ragged=False)
-_cover_packed = covering(partial(_tile_of, small_dot, True), INTEGER_HEIGHTS[-_FEW_ROWS:], ragged=False)
+_cover_packed = covering(partial(_tile_of, small_dot, True), UNPACKING_HEIGHTS, ragged=False)
 
 
 @inlined

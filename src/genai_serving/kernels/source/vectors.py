@@ -21,8 +21,10 @@ _HAS_VNNI = "avx512vnni" in _FEATURES or "avxvnni" in _FEATURES
 
 # The sums that a tile may keep in registers, and the heights that its tiles come in.
 TILE_SUMS = 24 if _REGISTER_LANES == 16 else 4
-INTEGER_HEIGHTS = (6, 5, 4, 3, 2, 1) if _REGISTER_LANES == 16 else (4, 3, 2, 1)
-FLOAT_HEIGHTS = (6, 4, 3, 2, 1)
+INTEGER_HEIGHTS = (6, 4, 2, 1) if _REGISTER_LANES == 16 else (4, 2, 1)
+# Those of tiles that unpack their weights, which takes registers too.
+UNPACKING_HEIGHTS = (4, 3, 2, 1) if _REGISTER_LANES == 16 else (1,)
+FLOAT_HEIGHTS = (6, 3, 2, 1)
 
 Vector = Any
 

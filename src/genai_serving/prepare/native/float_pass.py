@@ -1,4 +1,4 @@
-"""A decoder in NumPy and float32. It shows each matrix's inputs, and gives the gate its logits."""
+"""A decoder in NumPy and float32, which leaves the products with its matrices to its caller."""
 
 import itertools
 from collections.abc import Callable
@@ -11,17 +11,17 @@ from genai_serving.kernels.layout import Floats
 from genai_serving.prepare.native.weights import LayerWeights, Linear
 from genai_serving.runners.native.decoder import DOWN, GATE_UP, HEAD, OUT, QKV, Decoder, Layer, capped
 
-# It is given a matrix's name, the matrix, and the rows that are about to meet it.
-Observer = Callable[[str, Linear, Floats], None]
+# From a matrix's name, the matrix, and the rows that meet it, to their product with its bias.
+Multiplier = Callable[[str, Linear, Floats], Floats]
 
 
 class FloatPass:
     """Some sequences go through the layers together, so that each layer is read once."""
 
     def __init__(
-        self, decoder: Decoder, embedding: NDArray[Any], sequences: list[list[int]], observe: Observer
+        self, decoder: Decoder, embedding: NDArray[Any], sequences: list[list[int]], multiply: Multiplier
     ) -> None:
-        self._decoder, self._observe = decoder, observe
+        self._decoder, self._multiply = decoder, multiply
         ends = itertools.accumulate(map(len, sequences), initial=0)
         self._sequences = [slice(start, end) for start, end in itertools.pairwise(ends)]
         self._residual = embedding[np.concatenate(sequences)].astype(np.float32) * decoder.embedding_scale
@@ -33,18 +33,14 @@ class FloatPass:
         qkv, layer = project(QKV, self._residual), self._decoder.layers[index]
         attended = [self._attend(layer, qkv[rows], weights.head_norms) for rows in self._sequences]
         self._residual += project(OUT, np.concatenate(attended))
-        gates, ups = np.split(project(GATE_UP, self._residual), 2, axis=1)
-        self._residual += project(DOWN, self._activation(gates) * ups)
+        inner = np.array(list(map(self._gated, project(GATE_UP, self._residual))))
+        self._residual += project(DOWN, inner)
 
-    def last_logits(self, head: Linear) -> Floats:
-        """Of the last sequence."""
-        return capped(self._project(HEAD, head, self._residual, self._sequences[-1]), self._decoder.logit_cap)
+    def logits(self, head: Linear) -> Floats:
+        return capped(self._project(HEAD, head, self._residual), self._decoder.logit_cap)
 
-    def _project(self, name: str, linear: Linear, rows: Floats, wanted: slice = slice(None)) -> Floats:
-        rows = self._normed(rows, linear.norm)
-        self._observe(name, linear, rows)
-        product = np.hstack([rows[wanted] @ block.T for block in linear.blocks()])
-        return self._normed(product if linear.bias is None else product + linear.bias, linear.norm_after)
+    def _project(self, name: str, linear: Linear, rows: Floats) -> Floats:
+        return self._normed(self._multiply(name, linear, self._normed(rows, linear.norm)), linear.norm_after)
 
     def _normed(self, rows: Floats, gains: Floats | None) -> Floats:
         if gains is None:
@@ -53,9 +49,10 @@ class FloatPass:
             rows / np.sqrt(np.square(rows).mean(-1, keepdims=True) + self._decoder.epsilon) * gains
         )
 
-    def _activation(self, x: Floats) -> Floats:
+    def _gated(self, row: Floats) -> Floats:
+        x, ups = row.reshape(2, -1)
         argument = x / 2 if self._decoder.activation == "silu" else x * (0.7978845608 + 0.0356774081 * x * x)
-        return np.asarray(x / 2 * (1 + np.tanh(argument)))
+        return np.asarray(x / 2 * (1 + np.tanh(argument)) * ups)
 
     def _attend(self, layer: Layer, qkv: Floats, norms: Floats | None) -> Floats:
         decoder, length = self._decoder, len(qkv)

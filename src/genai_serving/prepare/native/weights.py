@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from genai_serving.kernels.layout import PANEL, Floats, round_up
 from genai_serving.runners.native.decoder import Decoder
 
-_BLOCK_WEIGHTS = 2**24
+_BLOCK_WEIGHTS = 2**22
 
 
 class NotNativeError(Exception):
@@ -32,6 +32,10 @@ class Linear:
         height = round_up(-(-outputs // count), PANEL)
         for start in range(0, outputs, height):
             yield self.weights[start : start + height].astype(np.float32, copy=False)
+
+    def times(self, rows: Floats) -> Floats:
+        product = np.hstack([rows @ block.T for block in self.blocks()])
+        return product if self.bias is None else product + self.bias
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """Writing a decoder's arrays a layer at a time, with each matrix at every width that may be chosen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from genai_serving.kernels.layout import PANEL, ROTATION, ZERO, Floats, pack, pair_up
-from genai_serving.prepare import quantiser
+from genai_serving.kernels.layout import Floats, unpaired
 from genai_serving.prepare.native.float_pass import FloatPass
+from genai_serving.prepare.native.matrices import product_of, quantise_matrix
 from genai_serving.prepare.native.weights import Linear, Reader
 from genai_serving.runners.native import storage
-from genai_serving.runners.native.decoder import GATE_UP
+from genai_serving.runners.native.decoder import GATE_UP, HEAD
 from genai_serving.runners.native.storage import EMBEDDING, Arrays, Extent, StoredDecoder
 from genai_serving.system.logs import with_progress
 
@@ -59,9 +59,7 @@ class Draft:
     def _write(self, reader: Reader, sequences: list[list[int]], stream: BinaryIO) -> Floats:
         embedding = reader.embedding()
         self._common |= storage.append(stream, {EMBEDDING: embedding.astype(np.float16, order="C")})
-        floats = FloatPass(
-            self.decoder, embedding, sequences, lambda *seen: self._write_matrix(stream, *seen)
-        )
+        floats = FloatPass(self.decoder, embedding, sequences, partial(self._take_matrix, stream))
         del embedding
         for index in with_progress("Quantising the layers", range(len(self.decoder.layers))):
             layer = reader.layer(index)
@@ -69,48 +67,25 @@ class Draft:
                 self._common |= storage.append(stream, {f"{index}.head_norms": layer.head_norms})
             floats.run_layer(index, layer)
             del layer
-        return floats.last_logits(reader.head())
+        return floats.logits(reader.head())
 
-    def _write_matrix(self, stream: BinaryIO, name: str, linear: Linear, rows: Floats) -> None:
-        rows = rows[: self._calibration_rows]
-        weight_energy = np.mean([quantiser.channel_energy(block) for block in linear.blocks()], axis=0)
-        smoothing = quantiser.smoothing_for(quantiser.channel_energy(rows), weight_energy)
-        # The kernels' rotation has no factor of its own.
-        gains = (1 if linear.norm is None else linear.norm) / smoothing / ROTATION**0.5
-        bias = np.zeros(len(linear.weights), np.float32) if linear.bias is None else linear.bias
-        common = {f"{name}.gains": gains, f"{name}.bias": _in_panel_order(name, bias)}
-        if linear.norm_after is not None:
-            common[f"{name}.norm"] = linear.norm_after
-        self._common |= storage.append(stream, common)
-
-        rounders = {bits: _rounder(bits, rows, smoothing) for bits in self._widths}
-        blocks = (quantiser.rotated(block * smoothing, ROTATION) for block in linear.blocks())
-        rounded = [{bits: rounder(block) for bits, rounder in rounders.items()} for block in blocks]
+    def _take_matrix(self, stream: BinaryIO, name: str, linear: Linear, rows: Floats) -> Floats:
+        """The sample goes on in floats. Calibration has many more rows, and goes on in eight bits."""
+        calibration, sample = np.split(rows, [self._calibration_rows])
+        gains, matrices = quantise_matrix(
+            linear, calibration, {*self._widths, 8}, gated=name.endswith(GATE_UP)
+        )
         self.sizes[name], self._versions[name] = linear.weights.size, {}
+        with_norm = gains if linear.norm is None else gains * linear.norm
         for bits in self._widths:
-            parts = zip(*(block.pop(bits) for block in rounded), strict=True)
-            levels, scales = (_in_panel_order(name, np.concatenate(part)) for part in parts)
-            offsets = -ZERO * levels.sum(axis=1, dtype=np.int32)
-            arrays = {
-                f"{name}.scales": scales,
-                f"{name}.offsets": offsets,
-                f"{name}.panels": pack(levels, bits),
-            }
-            self._versions[name][bits] = storage.append(stream, arrays)
-
-
-def _rounder(
-    bits: int, rows: Floats, smoothing: Floats
-) -> Callable[[Floats], tuple[quantiser.Levels, Floats]]:
-    return (
-        quantiser.round_to_eight
-        if bits == 8
-        else quantiser.SixBitRounder(quantiser.rotated(rows / smoothing, ROTATION))
-    )
-
-
-def _in_panel_order(name: str, outputs: NDArray[Any]) -> NDArray[Any]:
-    """Outputs of zero fill the last panel."""
-    if name.endswith(GATE_UP):
-        return pair_up(*np.split(outputs, 2))
-    return np.pad(outputs, [(0, -len(outputs) % PANEL), *[(0, 0)] * (outputs.ndim - 1)])
+            self._versions[name][bits] = storage.append(
+                stream, storage.arrays_of(name, with_norm, matrices[bits])
+            )
+        if linear.norm_after is not None:
+            self._common |= storage.append(stream, {f"{name}.norm": linear.norm_after})
+        if name == HEAD:
+            return linear.times(sample)
+        product = product_of(calibration, gains, matrices[8])[:, : len(linear.weights)]
+        return np.concatenate(
+            [unpaired(product) if name.endswith(GATE_UP) else product, linear.times(sample)]
+        )

@@ -9,7 +9,7 @@ from genai_serving.kernels.bounds import partials_size
 from genai_serving.kernels.layout import DEPTH, PANEL, Floats, Halves, round_up
 from genai_serving.kernels.memory import new_buffer, new_rows
 from genai_serving.runners.native.decoder import DOWN, GATE_UP, HEAD, OUT, QKV, Decoder
-from genai_serving.runners.native.storage import Arrays
+from genai_serving.runners.native.storage import Arrays, matrix_in
 
 
 class ForwardPass:
@@ -32,7 +32,7 @@ class ForwardPass:
             new_buffer(most, round_up(widest, DEPTH), dtype=np.uint8),
             new_buffer(most),
         )
-        self._head = self._matrix(HEAD)
+        self._head = matrix_in(arrays, HEAD)
         self.logits_width = self._head.outputs
 
     def body(self) -> Iterator[ops.Operation]:
@@ -93,7 +93,7 @@ class ForwardPass:
         self, name: str, rows: ops.Rows, source: Floats, ending: int, target: Floats, *, normed: bool = False
     ) -> Iterator[ops.Operation]:
         yield self._quantise(name, rows, source, normed=normed)
-        yield ops.Multiply(self._rounded(rows), self._matrix(name), ending, target)
+        yield ops.Multiply(self._rounded(rows), matrix_in(self._arrays, name), ending, target)
 
     def _quantise(self, name: str, rows: ops.Rows, source: Floats, *, normed: bool) -> ops.Operation:
         gains, epsilon = self._arrays[f"{name}.gains"], self._decoder.epsilon if normed else 0.0
@@ -101,10 +101,3 @@ class ForwardPass:
 
     def _rounded(self, rows: ops.Rows) -> ops.Rounded:
         return ops.Rounded(rows, self._levels, len(self._levels), self._scales)
-
-    def _matrix(self, name: str) -> ops.Matrix:
-        gains, panels, offsets, scales, bias = (
-            self._arrays[f"{name}.{part}"] for part in ("gains", "panels", "offsets", "scales", "bias")
-        )
-        bits = 8 * panels.size // (len(gains) * len(scales))
-        return ops.Matrix(len(gains), len(scales), bits, panels, offsets, scales, bias)

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from genai_serving.kernels.layout import VECTOR_BYTES
+from genai_serving.kernels.layout import VECTOR_BYTES, Floats
 from genai_serving.kernels.memory import with_huge_pages
+from genai_serving.kernels.operations import Matrix
 from genai_serving.runners.native.decoder import Decoder
 
 DESCRIPTION, WEIGHTS = "decoder.json", "weights.bin"
 EMBEDDING = "embedding"
+_MATRIX_PARTS = ("panels", "offsets", "scales", "bias")
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -50,3 +52,14 @@ def mapped(file: Path, extents: Mapping[str, Extent]) -> Arrays:
 def open_decoder(folder: Path) -> tuple[Decoder, Arrays]:
     stored = StoredDecoder.model_validate_json((folder / DESCRIPTION).read_bytes())
     return stored.decoder, mapped(folder / WEIGHTS, stored.arrays)
+
+
+def arrays_of(name: str, gains: Floats, matrix: Matrix) -> Arrays:
+    """`gains` are for the matrix's inputs."""
+    return {f"{name}.gains": gains} | {f"{name}.{part}": getattr(matrix, part) for part in _MATRIX_PARTS}
+
+
+def matrix_in(arrays: Arrays, name: str) -> Matrix:
+    panels, offsets, scales, bias = (arrays[f"{name}.{part}"] for part in _MATRIX_PARTS)
+    inputs, outputs = len(arrays[f"{name}.gains"]), len(scales)
+    return Matrix(inputs, outputs, 8 * panels.size // (inputs * outputs), panels, offsets, scales, bias)
