@@ -13,7 +13,7 @@ from genai_serving.engine.sampling import Sampler
 from genai_serving.prepare.source import find_source
 from genai_serving.server import Server
 from tests.support import tiny
-from tests.support.command import serving
+from tests.support.command import new_cache, serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,8 +30,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["GENAI_SERVING_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _own_cache(tmp_path_factory, kernels):
+    os.environ["GENAI_SERVING_CACHE"] = str(new_cache(tmp_path_factory.mktemp("cache"), kernels))
+
+
+@pytest.fixture(scope="session")
+def kernels(pytestconfig):
+    """Compiled once for every process and run. An entry's name has a digest of its source."""
+    return pytestconfig.cache.mkdir("kernels")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import pytest
 
 from genai_serving.core.errors import ModelError
 from genai_serving.hosts.mlrun.deploy.folder import load_function
-from tests.support.command import run, serving
+from tests.support.command import new_cache, run, serving
 from tests.support.project import copy_project
 
 
@@ -18,40 +18,44 @@ def without(folder, *modules):
     return {"PYTHONPATH": str(folder)}
 
 
-def test_a_prepared_folder_serves_without_network_torch_or_mlrun(smol_repo, tmp_path):
-    assert run("prepare", smol_repo, "--out", tmp_path / "first").returncode == 0
+def test_a_hub_model_needs_no_torch_and_its_folder_no_network(smol_repo, tmp_path, kernels):
+    base_install = without(tmp_path, "torch", "mlrun", "onnxruntime_genai.models")
+    assert run("prepare", smol_repo, "--out", tmp_path / "first", **base_install).returncode == 0
     moved = (tmp_path / "first").rename(tmp_path / "moved")
     bare = {
         "HF_HUB_OFFLINE": "1",
         "HF_HOME": str(tmp_path / "hub"),
-        "GENAI_SERVING_CACHE": str(tmp_path / "cache"),
+        "GENAI_SERVING_CACHE": str(new_cache(tmp_path / "cache", kernels)),
     }
-    with serving(moved, **bare, **without(tmp_path, "torch", "mlrun")) as (url, server):
+    with serving(moved, **bare, **base_install) as (url, server):
         log = server.log()
         reply = httpx.post(
             f"{url}/v2/models/moved/infer", json={"inputs": ["What is the capital of France?"]}
         )
     assert "Paris" in reply.json()["outputs"][0]["prediction"]
-    assert "int8 on cpu, with the batched runner" in log
+    assert "int6 on cpu, with the native runner" in log
 
 
-def test_without_torch_an_export_prepares_and_safetensors_name_the_extra(published, safetensors, tmp_path):
-    environment = without(tmp_path, "torch") | {"GENAI_SERVING_CACHE": str(tmp_path / "cache")}
+def test_without_torch_an_export_prepares_and_the_builder_names_the_extra(published, safetensors, tmp_path):
+    environment = without(tmp_path, "torch")
     assert (
         run("prepare", published("phi3-4k", "int4"), "--out", tmp_path / "a", **environment).returncode == 0
     )
-    assert "[torch]" in run("prepare", safetensors("llama"), "--out", tmp_path / "b", **environment).stderr
+    assert (
+        "[torch]"
+        in run("prepare", safetensors("olmo-clipped"), "--out", tmp_path / "b", **environment).stderr
+    )
 
 
-def test_processes_that_start_together_prepare_once(published, tmp_path):
-    export = published("phi3-4k", "int4")
+def test_processes_that_start_together_prepare_once(published, tmp_path, kernels):
+    export, cache = published("phi3-4k", "int4"), new_cache(tmp_path, kernels)
 
     def log_of_a_start(_):
-        with serving(export, GENAI_SERVING_CACHE=str(tmp_path)) as (_, server):
+        with serving(export, GENAI_SERVING_CACHE=str(cache)) as (_, server):
             return server.log()
 
     with ThreadPoolExecutor() as pool:
-        assert sum("Rewiring" in log for log in pool.map(log_of_a_start, range(3))) == 1
+        assert sum("Comparing it" in log for log in pool.map(log_of_a_start, range(3))) == 1
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx_ir as ir
 import pytest
 
 from genai_serving.backends.onnx import OnnxBackend
@@ -13,7 +14,9 @@ from genai_serving.core.settings import ModelSettings
 from genai_serving.events import collect
 from genai_serving.prepare.cache import prepare_into, prepared_folder
 from genai_serving.prepare.manifest import FORMAT, MANIFEST, Manifest
-from genai_serving.prepare.measure import logits_of
+from genai_serving.prepare.measure import GATES, logits_of
+from genai_serving.prepare.onnx.graph import nodes_of
+from genai_serving.runners.native.storage import WEIGHTS
 from tests.support.command import COMMAND
 from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, run_rows
 from tests.support.spy import wait_until
@@ -34,24 +37,63 @@ def manifest(model, **options):
     return Manifest.read(prepared_folder(settings(model, **options)))
 
 
-def test_auto_takes_int8_within_the_gate(smol, export):
-    for prepared in (manifest(smol), manifest(export)):
-        assert (prepared.format, prepared.precision, prepared.runner) == (FORMAT, "int8", "batched")
-        assert 0 < prepared.divergence < 0.02
+def test_auto_takes_int6_within_its_gate(smol):
+    prepared = manifest(smol)
+    assert (prepared.format, prepared.precision, prepared.runner) == (FORMAT, "int6", "native")
+    assert 0 < prepared.divergence < 0.03
 
 
-def test_auto_keeps_the_source_weights_beyond_the_gate(export, monkeypatch):
-    monkeypatch.setattr("genai_serving.prepare.onnx.build.QUALITY_GATE", 1e-9)
-    kept = manifest(export)
-    assert (kept.precision, kept.runner, kept.divergence) == ("int4", "batched", None)
-    assert sum(name.endswith("data") for name in kept.file_sizes) == 1
-    assert manifest(export, precision="int8").precision == "int8"
+def test_auto_widens_only_what_the_gate_needs(export, monkeypatch):
+    six, eight = (manifest(export, precision=precision) for precision in ("int6", "int8"))
+    monkeypatch.setitem(GATES, 6, (six.divergence + eight.divergence) / 2)
+    mixed = manifest(export)
+    assert mixed.precision == "int6+int8"
+    assert eight.divergence < mixed.divergence <= GATES[6]
+    assert six.file_sizes[WEIGHTS] < mixed.file_sizes[WEIGHTS] < eight.file_sizes[WEIGHTS]
+
+
+def test_auto_takes_int8_by_its_own_gate(export, monkeypatch):
+    monkeypatch.setitem(GATES, 6, 1e-9)
+    assert manifest(export).precision == "int8"
+
+
+def test_auto_keeps_the_source_weights_beyond_the_gates(export, monkeypatch):
+    for bits in GATES:
+        monkeypatch.setitem(GATES, bits, 1e-9)
+    for kept in (manifest(export), manifest(export, runner="batched")):
+        assert (kept.precision, kept.runner, kept.divergence) == ("int4", "batched", None)
+        assert sum(name.endswith("data") for name in kept.file_sizes) == 1
+    for runner in ("native", "batched"):
+        assert manifest(export, precision="int8", runner=runner).precision == "int8"
 
 
 def test_auto_keeps_int4_where_memory_is_short(export, monkeypatch):
     monkeypatch.setattr("genai_serving.system.machine.memory_limit", lambda: 2**29)
     assert manifest(export).precision == "int4"
-    assert manifest(export, memory_gb=10).precision == "int8"  # as for a builder with less than the function
+    assert manifest(export, memory_gb=10).runner == "native"  # as for a builder with less than the function
+
+
+def test_a_graph_that_does_more_than_is_read_from_it_stays_on_onnx_runtime(export, caplog):
+    caplog.set_level("INFO", "genai_serving")
+    model = ir.load(file := next(export.glob("*.onnx")))
+    for node in nodes_of(model.graph, "Sigmoid"):
+        node.op_type = "Tanh"
+    ir.save(model, file)
+    assert manifest(export).runner == "batched"
+    assert "since its graph does more than was read from it" in caplog.text
+
+
+def test_a_cpu_with_only_the_plain_kernels_stays_on_onnx_runtime(export, monkeypatch):
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", dict)
+    assert (manifest(export).runner, manifest(export, runner="native").runner) == ("batched", "native")
+
+
+@pytest.mark.parametrize(
+    ("precision", "runner"), [("int6", "batched"), ("int6", "genai"), ("int4", "native")]
+)
+def test_a_precision_that_a_runner_lacks_is_refused(export, precision, runner):
+    with pytest.raises(ModelError, match=f"precision {precision} does not go with runner {runner}"):
+        manifest(export, precision=precision, runner=runner)
 
 
 def test_a_rewiring_that_changes_the_logits_is_not_used(export, monkeypatch):
@@ -110,10 +152,10 @@ def test_the_cache_is_reused_until_its_source_changes_and_rebuilt_when_damaged(e
     folder = prepared_folder(settings(export))
     built = (folder / MANIFEST).stat().st_mtime_ns
     assert (prepared_folder(settings(export)) / MANIFEST).stat().st_mtime_ns == built
-    weights = (folder / "int8.data").read_bytes()
+    weights = (folder / WEIGHTS).read_bytes()
     for damaged in (b"cut", bytes(len(weights))):
-        (folder / "int8.data").write_bytes(damaged)
-        assert (prepared_folder(settings(export)) / "int8.data").read_bytes() == weights
+        (folder / WEIGHTS).write_bytes(damaged)
+        assert (prepared_folder(settings(export)) / WEIGHTS).read_bytes() == weights
     (export / "config.json").write_text("{}")
     assert prepared_folder(settings(export)) != folder
 
@@ -154,11 +196,11 @@ def test_a_failed_preparation_leaves_nothing(export, tmp_path, monkeypatch):
 def test_a_killed_preparation_is_done_again(export, tmp_path):
     out = tmp_path / "out"
     with subprocess.Popen([COMMAND, "prepare", export, "--out", out], stderr=subprocess.DEVNULL) as killed:
-        wait_until(lambda: list(tmp_path.glob(".out.partial/*.onnx")), seconds=60)
+        wait_until(lambda: list(tmp_path.glob(".out.partial/*")), seconds=60)
         killed.kill()
     assert not out.exists()
     prepare_into(out, settings(export))
-    assert manifest(out).precision == "int8"
+    assert manifest(out).runner == "native"
     assert not list(tmp_path.glob(".out*"))
 
 
@@ -172,11 +214,11 @@ def test_the_users_folders_are_reported_and_never_changed(export, tmp_path):
         prepare_into(out, settings(shutil.copytree(export, tmp_path / "a fine-tune of the same size")))
     with pytest.raises(ModelError, match="already holds"):
         prepare_into(out, settings(export, precision="int4"))
-    with pytest.raises(ModelError, match="precision int8, not fp32"):
+    with pytest.raises(ModelError, match=r"precision int.*, not fp32"):
         manifest(out, precision="fp32")
 
-    (out / "int8.data").write_bytes(b"cut")
-    with pytest.raises(ModelError, match=r"damaged: int8\.data"):
+    (out / WEIGHTS).write_bytes(b"cut")
+    with pytest.raises(ModelError, match=r"damaged: weights\.bin"):
         manifest(out)
     (out / MANIFEST).write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(ModelError, match="upgrade"):

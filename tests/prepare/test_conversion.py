@@ -36,7 +36,7 @@ def test_a_head_of_its_own_in_a_model_that_says_it_is_tied(safetensors, tmp_path
     [
         ("olmo-clipped", "auto", "logits differ from transformers'"),
         ("olmo-clipped", "int4", "logits differ from transformers'"),
-        ("llama-longrope", "auto", "no place for its rotary scaling"),
+        ("llama-longrope", "fp32", "no place for its rotary scaling"),
         ("gpt-neox", "auto", "not currently supported"),
     ],
 )
@@ -64,7 +64,9 @@ def after_training(safetensors, tmp_path_factory):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("settings", [{"precision": "fp32"}, {"task": "text-generation"}])
+@pytest.mark.parametrize(
+    "settings", [{"precision": "int8"}, {"precision": "fp32"}, {"task": "text-generation"}]
+)
 async def test_shards_a_variant_a_wrappers_name_and_named_templates(after_training, settings):
     chat, tools = [{"role": "user", "content": "wires"}], [{"function": {"name": "clock"}}]
     with Server(after_training, **settings) as server:
@@ -77,7 +79,9 @@ async def test_shards_a_variant_a_wrappers_name_and_named_templates(after_traini
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("settings", [{"precision": "fp32"}, {"task": "text-generation"}])
+@pytest.mark.parametrize(
+    "settings", [{"precision": "int8"}, {"precision": "fp32"}, {"task": "text-generation"}]
+)
 async def test_a_checkpoint_with_no_tokenizer_is_given_one(safetensors, tmp_path, settings):
     base = safetensors("llama")
     bare = shutil.copytree(base, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))

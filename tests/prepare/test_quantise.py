@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 from genai_serving.prepare.measure import divergence
-from genai_serving.prepare.quantiser import quantise_weights
+from genai_serving.prepare.quantiser import SixBitRounder, round_to_eight
 from tests.support.logits import open_runner, reference_logits, run_rows
 
 UNSEEN = (
@@ -26,15 +26,31 @@ numpy.save(sys.argv[2], session.run(None, {"x": numpy.full((5, 1024), 255, numpy
 """
 
 
-def test_int8_passes_the_gate_on_text_that_it_has_not_seen(smol):
+@pytest.mark.parametrize(
+    ("settings", "most"), [({}, 0.03), ({"precision": "int8"}, 0.01), ({"runner": "batched"}, 0.02)]
+)
+def test_a_real_model_passes_the_gate_on_text_that_it_has_not_seen(smol, settings, most):
     tokens = transformers.AutoTokenizer.from_pretrained(smol).encode(UNSEEN)
-    assert divergence(reference_logits(smol, tokens), run_rows(open_runner(smol), [tokens])[0]) < 0.02
+    (logits,) = run_rows(open_runner(smol, **settings), [tokens])
+    assert divergence(reference_logits(smol, tokens), logits) < most
+
+
+def test_passing_errors_on_beats_plain_rounding_on_new_activations():
+    random = np.random.default_rng(0)
+    weights, mixing = random.normal(size=(50, 192)), random.normal(size=(40, 192))
+    sample, new = (random.normal(size=(2, 500, 40)) @ mixing).astype(np.float32)
+    levels, scales = SixBitRounder(sample)(weights.astype(np.float32))
+    plain = np.rint(weights / scales[:, None]).clip(-32, 31)
+    ours, theirs = (np.square(new @ (each * scales[:, None] - weights).T).mean() for each in (levels, plain))
+    assert levels.min() >= -32
+    assert levels.max() <= 31
+    assert ours < theirs / 2
 
 
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind provides the CPU without VNNI")
 def test_weights_cannot_saturate_a_cpu_without_vnni(tmp_path):
     floats = np.random.default_rng(0).normal(size=(64, 1024)).astype(np.float32)
-    ours, _ = quantise_weights(floats)
+    ours = round_to_eight(floats)[0].T
     full_range = np.rint(floats / np.abs(floats).max(axis=1, keepdims=True) * 127).astype(np.int8).T
     weights = np.hstack([ours, full_range])
 

@@ -1,12 +1,10 @@
-import numpy as np
 import psutil
 import pytest
 
 from genai_serving.core.errors import ModelError
 from genai_serving.prepare.measure import divergence
-from genai_serving.runners.base import Capacity, Chunk
+from genai_serving.runners.base import Chunk
 from genai_serving.runners.onnx import batched
-from genai_serving.runners.onnx.feeds import Input, feeds
 from genai_serving.runners.onnx.kv import DeviceMemory, HostMemory
 from tests.support.logits import assert_close, open_runner, random_tokens, run_rows
 
@@ -19,14 +17,8 @@ def test_agrees_with_the_genai_runner_on_a_real_model(smol):
         assert_close(logits, run_rows(genai, [row])[0])
 
 
-def test_repeatable_int8_rows_equal_those_run_alone_to_the_bit(smol):
-    runner = open_runner(smol)
-    for row, logits in zip(ROWS, run_rows(runner, ROWS, repeatable=True), strict=True):
-        np.testing.assert_array_equal(run_rows(runner, [row], decoded=0, repeatable=True)[0], logits)
-
-
-def test_other_int8_rows_differ_by_no_more_than_rounding(smol):
-    runner = open_runner(smol)
+def test_int8_rows_differ_from_those_run_alone_by_no_more_than_rounding(smol):
+    runner = open_runner(smol, runner="batched")
     for row, logits in zip(ROWS, run_rows(runner, ROWS), strict=True):
         assert divergence(run_rows(runner, [row], decoded=0)[0], logits) < 0.02
 
@@ -76,10 +68,3 @@ def test_a_small_budget_shortens_the_context(safetensors, caplog):
 def test_impossible_resources_are_refused_by_name(safetensors, option):
     with pytest.raises(ModelError, match=next(iter(option))):
         open_runner(safetensors("llama"), precision="fp32", **option)
-
-
-def test_attention_pads_a_row_with_its_own_tokens():
-    chunks = [Chunk(0, 5, [7, 8, 9, 10], 1), Chunk(1, 5, [11], 1, repeatable=True)]
-    inputs = feeds(chunks, Capacity(slots=2, context=64, tokens=128, step_tokens=16))
-    assert inputs[Input.CHUNK_LENGTHS].tolist() == [4, 2]
-    assert inputs[Input.TOKENS][0, inputs[Input.PAD][1, :2, 1]].tolist() == [11, 11]

@@ -1,4 +1,4 @@
-"""Each family's logits against transformers', alone and in mixed batches."""
+"""On ONNX Runtime, each family's logits against transformers', alone and in mixed batches."""
 
 import numpy as np
 import pytest
@@ -6,17 +6,8 @@ import pytest
 from genai_serving.prepare.measure import divergence
 from genai_serving.runners.genai import GenaiRunner
 from genai_serving.runners.onnx.batched import BatchedRunner
-from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, run_rows
-from tests.support.tiny import ROTARY_SWITCH, WINDOW, write_export
-
-PHI3_LENGTHS = {
-    "phi3-4k": [WINDOW + 150, 9, WINDOW - 1, 4095],
-    "phi3-128k": [ROTARY_SWITCH + 1, 9, ROTARY_SWITCH, ROTARY_SWITCH + 150],
-}
-
-
-def rows_of(lengths):
-    return [random_tokens(length, seed) for seed, length in enumerate(lengths)]
+from tests.support.logits import assert_close, open_runner, random_tokens, reference_logits, rows_of, run_rows
+from tests.support.tiny import PHI3_LENGTHS, WINDOW, write_export
 
 
 def assert_agrees_with_transformers(runner, source, rows):
@@ -38,7 +29,7 @@ def test_family(safetensors, family):
 @pytest.mark.parametrize("family", ["qwen2", "qwen3", "gemma2"])
 def test_int8_keeps_biases_norms_and_tied_weights(safetensors, family):
     row = random_tokens(100)
-    (logits,) = run_rows(open_runner(safetensors(family), precision="int8"), [row])
+    (logits,) = run_rows(open_runner(safetensors(family), precision="int8", runner="batched"), [row])
     assert 0 < divergence(reference_logits(safetensors(family), row), logits) < 0.01
 
 

@@ -14,6 +14,13 @@ from pathlib import Path
 COMMAND = Path(sys.executable).with_name("genai-serving")
 
 
+def new_cache(folder, kernels):
+    """One that holds no model, but spares the wait for the compiler."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "kernels").symlink_to(kernels)
+    return folder
+
+
 def run(*arguments, **environment):
     command = [COMMAND, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)

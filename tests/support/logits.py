@@ -17,6 +17,10 @@ def random_tokens(count, seed=0):
     return np.random.default_rng(seed).integers(3, 600, count).tolist()
 
 
+def rows_of(lengths):
+    return [random_tokens(length, seed) for seed, length in enumerate(lengths)]
+
+
 def open_runner(model, **options):
     settings = ModelSettings(model=str(model), **{"device": "cpu"} | options)
     folder = prepared_folder(settings)

@@ -80,6 +80,24 @@ FAMILIES = {
         | {"rope_scaling": _long_rope(8)["rope_scaling"] | {"attention_factor": 1.5}},
     ),
     "llama-longrope": ("llama", {"original_max_position_embeddings": 128} | _long_rope(8)),
+    "llama-biased": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 1}),
+    "llama-dynamic": ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}),
+    "llama3": (
+        "llama",
+        {
+            "rope_scaling": {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 64}
+            | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+        },
+    ),
+    "qwen2-window": ("qwen2", {"use_sliding_window": True, "sliding_window": 32, "max_window_layers": 1}),
+    "phi3-head-96": ("phi3", {"hidden_size": 384, "initializer_range": 0.05}),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2}),
+    "gemma3": (
+        "gemma3_text",
+        {"head_dim": 32, "sliding_window": 32, "query_pre_attn_scalar": 24}
+        | {"layer_types": ["sliding_attention", "full_attention"]}
+        | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    ),
     # The builder leaves its clipping out.
     "olmo-clipped": ("olmo", {"clip_qkv": 0.5}),
     "gpt-neox": ("gpt_neox", {}),
@@ -89,6 +107,16 @@ FAMILIES = {
         _PHI3 | {"max_position_embeddings": 131072, "sliding_window": 262144} | _long_rope(8),
     ),
 }
+NATIVE_FAMILIES = [family for family, (kind, _) in FAMILIES.items() if kind not in ("olmo", "gpt_neox")]
+# On both sides of the window, or of the rotary switch.
+PHI3_LENGTHS = {
+    "phi3-4k": [WINDOW + 150, 9, WINDOW - 1, 4095],
+    "phi3-128k": [ROTARY_SWITCH + 1, 9, ROTARY_SWITCH, ROTARY_SWITCH + 150],
+}
+
+
+def spelt_out(folder):
+    return transformers.AutoConfig.from_pretrained(folder).to_dict()
 
 
 def write_safetensors(family, folder):

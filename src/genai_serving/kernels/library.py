@@ -7,7 +7,7 @@ import platform
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -49,7 +49,7 @@ def compiled_code(target: Target) -> bytes:
     if (bundled := bundle_folder(name)).is_dir():
         return _read(bundled)
     try:
-        return _read(cached_folder("kernels", name, partial(_write, target), _read))
+        return _read(cached_folder("kernels", name, partial(_write, partial(_compile, target)), _read))
     except ModelError as obstacle:
         log.warning("The kernels are compiled at every start: %s", obstacle)
         return _compile(target)
@@ -59,7 +59,7 @@ def bundle_kernels() -> list[Path]:
     """For every target, since an image may run on another CPU than it was built on."""
     targets = TARGETS.values() if platform.machine() == "x86_64" else [PLAIN]
     for target in targets:
-        fill_once(bundle_folder(_name(target)), partial(_write, target), Path.exists)
+        fill_once(bundle_folder(_name(target)), partial(_write, partial(compiled_code, target)), Path.exists)
     return [bundle_folder(_name(target)) for target in targets]
 
 
@@ -88,8 +88,8 @@ def _name(target: Target) -> str:
     return f"{target.name}-{digest(binding.get_process_triple(), versions, sources)}"
 
 
-def _write(target: Target, folder: Path) -> None:
-    (folder / "kernels.o.zlib").write_bytes(zlib.compress(_compile(target)))
+def _write(code: Callable[[], bytes], folder: Path) -> None:
+    (folder / "kernels.o.zlib").write_bytes(zlib.compress(code()))
 
 
 def _read(folder: Path) -> bytes:

@@ -20,11 +20,9 @@ TOP_LEVEL = 127
 # Added to relative energies, so that a channel that was quiet in calibration is not blown up.
 _ENERGY_FLOOR = 0.02
 # Rounding errors are passed on within groups of up to this many inputs. The time grows with it.
-import os
-
-_GROUP = int(os.environ.get("G", 1024))
+_GROUP = 256
 # The share of an input's energy that is taken for noise, since a sample shows only some of a model's uses.
-_DAMPING = float(os.environ.get("D", 0.1))
+_DAMPING = 0.1
 _RUN = 32
 
 

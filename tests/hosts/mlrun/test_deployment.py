@@ -11,6 +11,7 @@ import venv
 import mlrun
 import pytest
 
+from tests.support.command import new_cache
 from tests.support.mlrun_api import mlrun_api
 from tests.support.project import SENTIMENT, copy_project
 
@@ -96,11 +97,12 @@ def api(tmp_path_factory, smol_repo):
 
 
 @pytest.fixture
-def image(tmp_path):
+def image(tmp_path, kernels):
     """An environment that has the libraries, to save installing them, but not our package."""
     venv.create(tmp_path / "image")
     (site_packages,) = (tmp_path / "image").glob("lib/*/site-packages")
     (site_packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    new_cache(tmp_path / "cache/genai-serving", kernels)
     base = {name: value for name, value in os.environ.items() if name != "GENAI_SERVING_CACHE"}
     base |= {"PATH": f"{tmp_path}/image/bin:{base['PATH']}", "XDG_CACHE_HOME": str(tmp_path / "cache")}
 
