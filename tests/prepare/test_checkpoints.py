@@ -25,7 +25,9 @@ def in_process(monkeypatch):
 
 def assert_read_exactly(source, folder):
     reader, row = CheckpointReader(source, None, folder), random_tokens(200)
-    floats = FloatPass(reader.decoder, reader.embedding(), [row], lambda _, linear, rows: linear.times(rows))
+    floats = FloatPass(
+        reader.decoder, reader.embedding(), [row], lambda _, linear, rows: lambda i: linear.times(rows[i])
+    )
     for index in range(len(reader.decoder.layers)):
         floats.run_layer(index, reader.layer(index))
     assert_close(floats.logits(reader.head()), reference_logits(source, row))
@@ -83,5 +85,5 @@ def test_a_damaged_checkpoint_is_one_line(safetensors, tmp_path, damage):
             | {"another shape": {name: up[1:]}, "not finite": {name: up * float("inf")}}.get(damage, {}),
             file,
         )
-    with pytest.raises(ModelError, match=r"^.*(cannot read|up_proj).*$"):
+    with pytest.raises(ModelError, match=r"^.*(cannot read|up_proj|1.gate_up.*not finite).*$"):
         open_runner(source)

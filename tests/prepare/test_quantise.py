@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 from genai_serving.prepare.measure import divergence
-from genai_serving.prepare.quantiser import SixBitRounder, round_to_eight
+from genai_serving.prepare.quantiser import SixBitRounder, round_to_eight, second_moments
 from tests.support.logits import open_runner, reference_logits, run_rows
 
 UNSEEN = (
@@ -39,7 +39,7 @@ def test_passing_errors_on_beats_plain_rounding_on_new_activations():
     random = np.random.default_rng(0)
     weights, mixing = random.normal(size=(50, 192)), random.normal(size=(40, 192))
     sample, new = (random.normal(size=(2, 500, 40)) @ mixing).astype(np.float32)
-    levels, scales = SixBitRounder(sample)(weights.astype(np.float32))
+    levels, scales = SixBitRounder(second_moments(sample))(weights.astype(np.float32))
     plain = np.rint(weights / scales[:, None]).clip(-32, 31)
     ours, theirs = (np.square(new @ (each * scales[:, None] - weights).T).mean() for each in (levels, plain))
     assert levels.min() >= -32

@@ -7,6 +7,7 @@ rows of a batch never affect each other.
 """
 
 import itertools
+from collections.abc import Callable
 from functools import cache, reduce
 
 import numpy as np
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from genai_serving.kernels.layout import Floats
 
 Levels = NDArray[np.int8]
+# From weights to integers, and a scale for each output.
+Rounder = Callable[[Floats], tuple[Levels, Floats]]
 
 TOP_LEVEL = 127
 # Added to relative energies, so that a channel that was quiet in calibration is not blown up.
@@ -24,6 +27,7 @@ _GROUP = 256
 # The share of an input's energy that is taken for noise, since a sample shows only some of a model's uses.
 _DAMPING = 0.1
 _RUN = 32
+_LOWEST, _HIGHEST = np.float32(-32), np.float32(31)
 
 
 def channel_energy(rows: Floats) -> Floats:
@@ -49,13 +53,19 @@ def rotated(rows: Floats, width: int) -> Floats:
 
 
 def round_to_eight(weights: Floats) -> tuple[Levels, Floats]:
-    """Integers, and a scale for each output.
-
-    Without VNNI, x86 kernels add the products of neighbouring inputs in 16 bits, and saturate. That
+    """Without VNNI, x86 kernels add the products of neighbouring inputs in 16 bits, and saturate. That
     cannot happen while each such pair of weights sums to at most 128 in size.
     """
     scales = np.maximum(_peaks(weights[:, ::2] + weights[:, 1::2]), _peaks(weights)) / TOP_LEVEL
     return np.rint(weights / scales[:, None]).astype(np.int8), scales
+
+
+def second_moments(rows: Floats) -> Floats:
+    """`[groups, inputs, inputs]`, with every row first brought to a mean square of 1."""
+    tokens, width = rows.shape
+    rows = rows / np.sqrt(np.einsum("ij,ij->i", rows, rows)[:, None] * (tokens / width) + 1e-20)
+    count = next(count for count in itertools.count(-(-width // _GROUP)) if width % count == 0)
+    return np.stack([columns.T @ columns for columns in np.split(rows, count, axis=1)])
 
 
 class SixBitRounder:
@@ -65,12 +75,8 @@ class SixBitRounder:
     Entry `k` of that depends only on the inputs from `k` on, so going backwards each can be kept small.
     """
 
-    def __init__(self, activations: Floats) -> None:
-        tokens, width = activations.shape
-        rows = activations / np.sqrt(np.einsum("ij,ij->i", activations, activations)[:, None] / width + 1e-20)
-        count = next(count for count in itertools.count(-(-width // _GROUP)) if width % count == 0)
-        moments = np.stack([columns.T @ columns for columns in np.split(rows, count, axis=1)])
-        lower = np.linalg.cholesky(moments + _DAMPING * tokens * np.eye(width // count, dtype=np.float32))
+    def __init__(self, moments: Floats) -> None:
+        lower = np.linalg.cholesky(moments + _DAMPING * np.eye(moments.shape[1], dtype=np.float32))
         self._feedback = np.ascontiguousarray((lower / lower.diagonal(0, 1, 2)[:, None]).swapaxes(1, 2))
 
     def __call__(self, weights: Floats) -> tuple[Levels, Floats]:
@@ -85,7 +91,7 @@ class SixBitRounder:
             for k in reversed(range(start, end)):
                 aim = aims[:, k - start]
                 aim += (feedback[:, k, None, k:end] @ errors[:, k:end])[:, 0]  # its own has a factor of 1
-                errors[:, k] -= np.rint(aim, out=aim).clip(-32, 31, out=aim)
+                errors[:, k] -= np.rint(aim, out=aim).clip(_LOWEST, _HIGHEST, out=aim)
             levels[:, start:end] = aims
         return levels.reshape(-1, len(weights)).T, scales
 

@@ -175,7 +175,7 @@ def test_the_built_image_starts_with_no_hub_and_answers(api, image, server):
     for reply, word in zip(replies, ["Paris", "POSITIVE", "Rome", "text/event-stream"], strict=False):
         assert word in reply
     assert ("ENDING False 503" in started.stdout, started.returncode) == (True, 0)
-    assert "Converting" not in started.stderr
+    assert not [work for work in ("Quantising", "Compiling") if work in started.stderr]
 
 
 def test_where_the_builder_may_not_use_the_api_the_function_fetches_the_package(api, image):

@@ -48,14 +48,15 @@ def build_native(source: Path, plan: Plan, origin: str, folder: Path) -> Manifes
         export = None if plan.convert_to else Export(source).repaired_copy(scratch / "export")
         if export:
             export.copy_texts(texts)
+            # First, since ONNX Runtime says what is wrong with a damaged file.
+            own_logits = export.logits(quality_tokens(texts, export.architecture))
         reader: Reader = ExportReader(export) if export else CheckpointReader(source, plan.tokenizer, texts)
         decoder, shape = reader.decoder, reader.decoder.cache_shape
         _check_sizes(decoder)
         sample = quality_tokens(texts, shape)
-        own_logits = export.logits(sample) if export else None
 
         draft = Draft(reader, plan.widths, calibration_tokens(texts, shape), sample, scratch / "draft")
-        if export and own_logits is not None:
+        if export:
             difference = divergence(own_logits, draft.logits)
             if not difference <= _READING_TOLERANCE.get(export.precision, 0):
                 raise NotNativeError(f"its graph does more than was read from it (KL {difference:.3f})")

@@ -1,18 +1,19 @@
 """A decoder in NumPy and float32, which leaves the products with its matrices to its caller."""
 
-import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from genai_serving.kernels.layout import Floats
+from genai_serving.prepare.native.parallel import parallel_map
 from genai_serving.prepare.native.weights import LayerWeights, Linear
 from genai_serving.runners.native.decoder import DOWN, GATE_UP, HEAD, OUT, QKV, Decoder, Layer, capped
 
-# From a matrix's name, the matrix, and the rows that meet it, to their product with its bias.
-Multiplier = Callable[[str, Linear, Floats], Floats]
+# Takes a matrix's name, the matrix, and each sequence's rows. What it returns gives a sequence's product.
+Multiplier = Callable[[str, Linear, list[Floats]], Callable[[int], Floats]]
 
 
 class FloatPass:
@@ -22,25 +23,27 @@ class FloatPass:
         self, decoder: Decoder, embedding: NDArray[Any], sequences: list[list[int]], multiply: Multiplier
     ) -> None:
         self._decoder, self._multiply = decoder, multiply
-        ends = itertools.accumulate(map(len, sequences), initial=0)
-        self._sequences = [slice(start, end) for start, end in itertools.pairwise(ends)]
-        self._residual = embedding[np.concatenate(sequences)].astype(np.float32) * decoder.embedding_scale
+        self._residuals = [embedding[each].astype(np.float32) * decoder.embedding_scale for each in sequences]
 
     def run_layer(self, index: int, weights: LayerWeights) -> None:
-        def project(name: str, rows: Floats) -> Floats:
-            return self._project(f"{index}.{name}", weights.matrices[name], rows)
+        def project(name: str, rows: list[Floats], then: Callable[[Floats], Floats]) -> list[Floats]:
+            product = self._product(f"{index}.{name}", weights.matrices[name], rows)
+            return parallel_map(lambda sequence: then(product(sequence)), range(len(rows)))
 
-        qkv, layer = project(QKV, self._residual), self._decoder.layers[index]
-        attended = [self._attend(layer, qkv[rows], weights.head_norms) for rows in self._sequences]
-        self._residual += project(OUT, np.concatenate(attended))
-        inner = np.array(list(map(self._gated, project(GATE_UP, self._residual))))
-        self._residual += project(DOWN, inner)
+        attend = partial(self._attend, self._decoder.layers[index], weights.head_norms)
+        for before, between, after in ((QKV, attend, OUT), (GATE_UP, self._gated, DOWN)):
+            branches = project(after, project(before, self._residuals, between), np.asarray)
+            for residual, branch in zip(self._residuals, branches, strict=True):
+                residual += branch
 
     def logits(self, head: Linear) -> Floats:
-        return capped(self._project(HEAD, head, self._residual), self._decoder.logit_cap)
+        """Those of the last sequence."""
+        product = self._product(HEAD, head, self._residuals)
+        return capped(product(len(self._residuals) - 1), self._decoder.logit_cap)
 
-    def _project(self, name: str, linear: Linear, rows: Floats) -> Floats:
-        return self._normed(self._multiply(name, linear, self._normed(rows, linear.norm)), linear.norm_after)
+    def _product(self, name: str, linear: Linear, rows: list[Floats]) -> Callable[[int], Floats]:
+        product = self._multiply(name, linear, parallel_map(partial(self._normed, gains=linear.norm), rows))
+        return lambda sequence: self._normed(product(sequence), linear.norm_after)
 
     def _normed(self, rows: Floats, gains: Floats | None) -> Floats:
         if gains is None:
@@ -49,12 +52,15 @@ class FloatPass:
             rows / np.sqrt(np.square(rows).mean(-1, keepdims=True) + self._decoder.epsilon) * gains
         )
 
-    def _gated(self, row: Floats) -> Floats:
-        x, ups = row.reshape(2, -1)
-        argument = x / 2 if self._decoder.activation == "silu" else x * (0.7978845608 + 0.0356774081 * x * x)
-        return np.asarray(x / 2 * (1 + np.tanh(argument)) * ups)
+    def _gated(self, product: Floats) -> Floats:
+        """A row at a time, which stays in the CPU's cache."""
+        gated, is_silu = np.empty_like(product[:, ::2]), self._decoder.activation == "silu"
+        for out, (x, ups) in zip(gated, product.reshape(len(product), 2, -1), strict=True):
+            argument = x / 2 if is_silu else x * (0.7978845608 + 0.0356774081 * x * x)
+            out[:] = x / 2 * (1 + np.tanh(argument)) * ups
+        return gated
 
-    def _attend(self, layer: Layer, qkv: Floats, norms: Floats | None) -> Floats:
+    def _attend(self, layer: Layer, norms: Floats | None, qkv: Floats) -> Floats:
         decoder, length = self._decoder, len(qkv)
         heads = qkv.reshape(length, -1, decoder.head_size).transpose(1, 0, 2)
         queries, keys, values = np.split(heads, [decoder.heads, decoder.heads + decoder.kv_heads])

@@ -1,7 +1,7 @@
 """From a matrix of floats to the kernels' form of it."""
 
-from collections.abc import Set
-from dataclasses import replace
+from collections.abc import Callable, Set
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,43 +12,45 @@ from genai_serving.kernels.layout import DEPTH, PANEL, ROTATION, ZERO, Floats, p
 from genai_serving.kernels.library import load_library
 from genai_serving.kernels.targets import chosen_target
 from genai_serving.kernels.team import Team
+from genai_serving.prepare.native.parallel import parallel_map
 from genai_serving.prepare.native.weights import Linear
 from genai_serving.prepare.quantiser import (
     Levels,
+    Rounder,
     SixBitRounder,
     channel_energy,
     rotated,
     round_to_eight,
+    second_moments,
     smoothing_for,
 )
-from genai_serving.system import machine
 
 
 def quantise_matrix(
-    linear: Linear, rows: Floats, widths: Set[int], *, gated: bool
+    linear: Linear, samples: list[Floats], widths: Set[int], *, gated: bool
 ) -> tuple[Floats, dict[int, ops.Matrix]]:
-    """The gains for its inputs, and the matrix at each width. `rows` are a sample of those inputs."""
+    """The gains for its inputs, and the matrix at each width. `samples` are rows of those inputs."""
+    order = paired(np.arange(len(linear.weights))) if gated else None
     bias = np.zeros(len(linear.weights), np.float32) if linear.bias is None else linear.bias
-    if gated:
-        linear, bias = replace(linear, weights=paired(linear.weights)), paired(bias)
-    weight_energy = np.mean([channel_energy(block) for block in linear.blocks()], axis=0)
-    smoothing = smoothing_for(channel_energy(rows), weight_energy)
-    rounders = {
-        bits: round_to_eight if bits == 8 else SixBitRounder(rotated(rows / smoothing, ROTATION))
-        for bits in widths
-    }
-    blocks = (rotated(block * smoothing, ROTATION) for block in linear.blocks())
-    packed = [
-        {bits: _packed(*rounder(block), bits) for bits, rounder in rounders.items()} for block in blocks
-    ]
+    smoothing = smoothing_for(
+        _over_all_rows(channel_energy, samples), np.mean(linear.map_blocks(channel_energy), axis=0)
+    )
+    rounders: dict[int, Rounder] = {8: round_to_eight} if 8 in widths else {}
+    if 6 in widths:
+        moments = _over_all_rows(lambda rows: second_moments(rotated(rows / smoothing, ROTATION)), samples)
+        rounders[6] = SixBitRounder(moments)
+
+    def quantise(block: Floats) -> dict[int, tuple[NDArray[Any], ...]]:
+        block = rotated(block * smoothing, ROTATION)
+        return {bits: _packed(*rounder(block), bits) for bits, rounder in rounders.items()}
+
+    packed, bias = linear.map_blocks(quantise, order), _whole_panels(paired(bias) if gated else bias)
     matrices = {}
     for bits in widths:
         panels, offsets, scales = map(
             np.concatenate, zip(*(block.pop(bits) for block in packed), strict=True)
         )
-        matrices[bits] = ops.Matrix(
-            len(smoothing), len(scales), bits, panels, offsets, scales, _whole_panels(bias)
-        )
+        matrices[bits] = ops.Matrix(len(smoothing), len(scales), bits, panels, offsets, scales, bias)
     # The kernels' rotation has no factor of its own.
     return 1 / smoothing / ROTATION**0.5, matrices
 
@@ -62,8 +64,13 @@ def product_of(source: Floats, gains: Floats, matrix: ops.Matrix) -> Floats:
     rounded = ops.Rounded(ops.Rows(np.array([count]), count), levels, count, np.empty(count, np.float32))
     quantise = ops.Quantise(source, width, gains, 0.0, rounded)
     program: list[ops.Operation] = [quantise, ops.Multiply(rounded, matrix, ops.WRITE, target)]
-    Team(load_library(chosen_target()), program, machine.usable_cores()).run()
+    Team(load_library(chosen_target()), program, threads=1).run()
     return target
+
+
+def _over_all_rows(mean_of: Callable[[Floats], Floats], samples: list[Floats]) -> Floats:
+    rows = sum(map(len, samples))
+    return reduce(np.add, parallel_map(lambda sample: mean_of(sample) * (len(sample) / rows), samples))
 
 
 def _packed(levels: Levels, scales: Floats, bits: int) -> tuple[NDArray[Any], ...]:

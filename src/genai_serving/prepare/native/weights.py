@@ -1,13 +1,14 @@
 """What a reader gives: a decoder's description, and its weights a layer at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from genai_serving.kernels.layout import PANEL, Floats, round_up
+from genai_serving.kernels.layout import PANEL, Floats, Indexes, round_up
+from genai_serving.prepare.native.parallel import Result, parallel_map
 from genai_serving.runners.native.decoder import Decoder
 
 _BLOCK_WEIGHTS = 2**22
@@ -26,15 +27,23 @@ class Linear:
     norm: Floats | None = None
     norm_after: Floats | None = None
 
-    def blocks(self) -> Iterator[Floats]:
-        """In float32, some outputs at a time, since a large vocabulary's would fill the memory."""
+    def map_blocks(self, work: Callable[[Floats], Result], order: Indexes | None = None) -> list[Result]:
+        """Gives `work` some outputs at a time, in float32. All at once, they could fill the memory."""
         outputs, count = len(self.weights), -(-self.weights.size // _BLOCK_WEIGHTS)
         height = round_up(-(-outputs // count), PANEL)
-        for start in range(0, outputs, height):
-            yield self.weights[start : start + height].astype(np.float32, copy=False)
+
+        def on_block(start: int) -> Result:
+            rows = slice(start, start + height)
+            return work(self.weights[rows if order is None else order[rows]].astype(np.float32, copy=False))
+
+        return parallel_map(on_block, range(0, outputs, height))
 
     def times(self, rows: Floats) -> Floats:
-        product = np.hstack([rows @ block.T for block in self.blocks()])
+        def multiply(block: Floats) -> Floats:
+            with np.errstate(all="ignore"):  # the caller says what is not finite
+                return rows @ block.T
+
+        product = np.hstack(self.map_blocks(multiply))
         return product if self.bias is None else product + self.bias
 
 

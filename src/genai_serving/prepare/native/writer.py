@@ -1,18 +1,20 @@
 """Writing a decoder's arrays a layer at a time, with each matrix at every width that may be chosen."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from genai_serving.core.errors import ModelError
 from genai_serving.kernels.layout import Floats, unpaired
 from genai_serving.prepare.native.float_pass import FloatPass
 from genai_serving.prepare.native.matrices import product_of, quantise_matrix
 from genai_serving.prepare.native.weights import Linear, Reader
 from genai_serving.runners.native import storage
-from genai_serving.runners.native.decoder import GATE_UP, HEAD
+from genai_serving.runners.native.decoder import GATE_UP
 from genai_serving.runners.native.storage import EMBEDDING, Arrays, Extent, StoredDecoder
 from genai_serving.system.logs import with_progress
 
@@ -32,12 +34,12 @@ class Draft:
         file: Path,
     ) -> None:
         self.decoder, self._widths, self._file = reader.decoder, widths, file
-        self._calibration_rows = sum(map(len, calibration))
         self._common: dict[str, Extent] = {}
         self._versions: dict[str, dict[int, dict[str, Extent]]] = {}
         # The number of weights in each matrix.
         self.sizes: dict[str, int] = {}
-        with file.open("wb") as stream:
+        # The BLAS's own threads would help only with products, and spin while ours do the rest.
+        with file.open("wb") as stream, threadpool_limits(1, "blas"):
             self.logits = self._write(reader, [*calibration, sample], stream)
 
     def arrays(self, widths: Widths) -> Arrays:
@@ -69,9 +71,13 @@ class Draft:
             del layer
         return floats.logits(reader.head())
 
-    def _take_matrix(self, stream: BinaryIO, name: str, linear: Linear, rows: Floats) -> Floats:
+    def _take_matrix(
+        self, stream: BinaryIO, name: str, linear: Linear, rows: list[Floats]
+    ) -> Callable[[int], Floats]:
         """The sample goes on in floats. Calibration has many more rows, and goes on in eight bits."""
-        calibration, sample = np.split(rows, [self._calibration_rows])
+        *calibration, sample = rows
+        if not np.isfinite(exact := linear.times(sample)).all():
+            raise ModelError(f"the model is damaged: its matrix {name} gives numbers that are not finite")
         gains, matrices = quantise_matrix(
             linear, calibration, {*self._widths, 8}, gated=name.endswith(GATE_UP)
         )
@@ -83,9 +89,11 @@ class Draft:
             )
         if linear.norm_after is not None:
             self._common |= storage.append(stream, {f"{name}.norm": linear.norm_after})
-        if name == HEAD:
-            return linear.times(sample)
-        product = product_of(calibration, gains, matrices[8])[:, : len(linear.weights)]
-        return np.concatenate(
-            [unpaired(product) if name.endswith(GATE_UP) else product, linear.times(sample)]
-        )
+
+        def product(sequence: int) -> Floats:
+            if sequence == len(calibration):
+                return exact
+            outputs = product_of(rows[sequence], gains, matrices[8])[:, : len(linear.weights)]
+            return unpaired(outputs) if name.endswith(GATE_UP) else outputs
+
+        return product
