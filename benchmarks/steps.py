@@ -1,40 +1,36 @@
-"""Where the engine's time goes: a pass of each kind by operator, and how near it is to the machine's limits.
+"""Where the engine's time goes: a pass of each kind by operation, and how near it is to the machine's limits.
 
 python -m benchmarks.steps [MODEL]
 """
 
-import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from unittest.mock import patch
+from functools import partial
 
 import numpy as np
-import onnx_ir as ir
-import onnxruntime
 
 from benchmarks.compare import row
 from benchmarks.workloads import SMOL, WORKLOADS
-from genai_serving.prepare.onnx.graph import nodes_of
+from genai_serving.kernels import operations as ops
+from genai_serving.kernels.team import Team
 from genai_serving.runners.base import Chunk
 from genai_serving.server import Server
 from genai_serving.system import machine
 from tests.support.logits import open_runner, random_tokens
 
+# A pass drops what its slot held after it, so the longest comes first.
 PASSES = {
-    "1 row": [Chunk(0, 200, [5], 1)],
-    "1 row, greedy or seeded": [Chunk(0, 200, [5], 1, repeatable=True)],
-    "16 rows": [Chunk(slot, 270 + 3 * slot, [5], 1) for slot in range(16)],
-    "16 rows, greedy or seeded": [Chunk(slot, 270 + 3 * slot, [5], 1, repeatable=True) for slot in range(16)],
-    "256 tokens": [Chunk(0, 0, random_tokens(256), 1)],
     "256 tokens after 1,024": [Chunk(0, 1024, random_tokens(256), 1)],
+    "16 rows": [Chunk(slot, 270 + 3 * slot, [5], 1) for slot in range(16)],
+    "1 row": [Chunk(16, 200, [5], 1)],
+    "256 tokens": [Chunk(17, 0, random_tokens(256), 1)],
 }
+KINDS = {"Matmuls": ops.Multiply, "Attention": (ops.Attend, ops.Merge), "Storing KV": ops.Remember}
 
 
 def seconds(work, repeats):
@@ -50,27 +46,23 @@ def filled(model):
     runner = open_runner(model)
     for start in (0, 512):
         runner.run([Chunk(0, start, random_tokens(512), 1)])
-    for slot in range(1, 16):
-        runner.copy(0, slot, 320)
+    for slot in range(1, 17):  # not copied, since copies would share their pages
+        runner.run([Chunk(slot, 0, random_tokens(320, slot), 1)])
     return runner
 
 
-def time_by_operator(model):
-    """For each pass. The profiler adds some microseconds to every node, so these give shares, not times."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = onnxruntime.SessionOptions()
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        with patch("onnxruntime.SessionOptions", lambda: options):
-            runner = filled(model)
-        for chunks in PASSES.values():
-            runner.run(chunks)
-        runs = [Counter()]
-        for event in json.loads(Path(runner._session.end_profiling()).read_text()):
-            if event["cat"] == "Node":
-                runs[-1][event["args"]["op_name"]] += event["dur"]
-            elif event["name"] == "model_run":
-                runs.append(Counter())
-    return runs[-1 - len(PASSES) : -1]
+def operations_of(runner):
+    return [each._fields for each in runner._team._operations.values()]
+
+
+def share_of(runner, chunks, kinds):
+    """Operations of these kinds, run alone on what a whole pass has left, in turns with that pass."""
+    runner.run(chunks)
+    program = [each for each in operations_of(runner) if isinstance(each, kinds)]
+    team = Team(runner._team._library, program, machine.usable_cores())
+    return statistics.median(
+        1 / seconds(lambda: runner.run(chunks), 1) * seconds(team.run, 1) for _ in range(9)
+    )
 
 
 def bandwidth():
@@ -81,7 +73,7 @@ def bandwidth():
 
 
 def python_per_token(model):
-    """Seconds, on chat: the engine outside the runtime, and the CPU time of HTTP and tokenising."""
+    """Seconds, on chat: the engine outside the kernels, and the CPU time of HTTP and tokenising."""
     spent, chat = Counter(), WORKLOADS["chat"]
 
     def timed(owner, name):
@@ -99,7 +91,7 @@ def python_per_token(model):
         for owner, name in (
             (engine, "_step"),
             (engine, "_deliver"),
-            (engine._runner._session, "run_with_iobinding"),
+            (engine._runner._team, "run"),
         ):
             timed(owner, name)
         client = [
@@ -119,25 +111,22 @@ def python_per_token(model):
         ]
         around = sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in others)
     tokens = chat.clients * chat.requests * chat.tokens_out
-    return (spent["_step"] + spent["_deliver"] - spent["run_with_iobinding"]) / tokens, around / tokens
+    return (spent["_step"] + spent["_deliver"] - spent["run"]) / tokens, around / tokens
 
 
 def main():
     model = sys.argv[1] if sys.argv[1:] else SMOL
     runner = filled(model)
-    row("Pass", "ms", "Matmuls", "Attention")
-    row(*["---"] * 4)
-    for (name, chunks), operators in zip(PASSES.items(), time_by_operator(model), strict=True):
-        shares = (operators[op] / operators.total() for op in ("MatMulIntegerToFloat", "GroupQueryAttention"))
-        row(
-            name,
-            f"{1000 * seconds(lambda c=chunks: runner.run(c), 9):.1f}",
-            *(f"{share:.0%}" for share in shares),
-        )
+    row("Pass", "ms", *KINDS)
+    row(*["---"] * (2 + len(KINDS)))
+    for name, chunks in PASSES.items():
+        shares = [f"{share_of(runner, chunks, kinds):.0%}" for kinds in KINDS.values()]
+        row(name, f"{1000 * seconds(partial(runner.run, chunks), 9):.1f}", *shares)
 
-    graph = ir.load(runner._session._model_path).graph
-    weights = sum(node.inputs[1].const_value.nbytes for node in nodes_of(graph, "MatMulIntegerToFloat"))
-    read = (weights + 200 * runner._model.kv_bytes_per_token) / seconds(
+    weights = sum(
+        each.matrix.panels.nbytes for each in operations_of(runner) if isinstance(each, ops.Multiply)
+    )
+    read = (weights + 200 * runner._decoder.cache_shape.kv_bytes_per_token) / seconds(
         lambda: runner.run(PASSES["1 row"]), 99
     )
     print(f"\nOne row reads {read / 1e9:.1f} GB/s, of {bandwidth() / 1e9:.1f} that the machine gives")

@@ -19,7 +19,7 @@ from genai_serving.prepare.onnx.graph import (
     input_at,
     nodes_of,
 )
-from genai_serving.prepare.onnx.projections import Projection, projections_by_input
+from genai_serving.prepare.onnx.projections import Projection, projections_by_input, stacked_weights
 from genai_serving.runners.native.decoder import MATRICES, Decoder, Frequencies, Layer, Rotary
 
 _TYPES = ("phi3", "llama", "mistral", "qwen2")
@@ -82,7 +82,7 @@ def _linear(group: list[Projection]) -> Linear:
     norm = source.producer() if source else None
     is_normed = norm and norm.op_type in NORM_WEIGHT_INPUT
     return Linear(
-        np.concatenate([projection.weights() for projection in group]),
+        stacked_weights(group),
         np.concatenate(list(map(_bias, group))),
         _constant(norm.inputs[NORM_WEIGHT_INPUT[norm.op_type]]) if norm and is_normed else None,
     )

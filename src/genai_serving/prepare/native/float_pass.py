@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genai_serving.kernels.layout import Floats
-from genai_serving.prepare.native.parallel import parallel_map
 from genai_serving.prepare.native.weights import LayerWeights, Linear
+from genai_serving.prepare.parallel import parallel_map
 from genai_serving.runners.native.decoder import DOWN, GATE_UP, HEAD, OUT, QKV, Decoder, Layer, capped
 
 # Takes a matrix's name, the matrix, and each sequence's rows. What it returns gives a sequence's product.

@@ -12,8 +12,8 @@ from genai_serving.kernels.layout import DEPTH, PANEL, ROTATION, ZERO, Floats, p
 from genai_serving.kernels.library import load_library
 from genai_serving.kernels.targets import chosen_target
 from genai_serving.kernels.team import Team
-from genai_serving.prepare.native.parallel import parallel_map
 from genai_serving.prepare.native.weights import Linear
+from genai_serving.prepare.parallel import parallel_map
 from genai_serving.prepare.quantiser import (
     Levels,
     Rounder,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genai_serving.kernels.layout import PANEL, Floats, Indexes, round_up
-from genai_serving.prepare.native.parallel import Result, parallel_map
+from genai_serving.prepare.parallel import Result, parallel_map
 from genai_serving.runners.native.decoder import Decoder
 
 _BLOCK_WEIGHTS = 2**22

@@ -14,7 +14,7 @@ from genai_serving.prepare.onnx.graph import (
     nodes_of,
     replace_output,
 )
-from genai_serving.prepare.onnx.projections import Projection, projections_by_input
+from genai_serving.prepare.onnx.projections import Projection, projections_by_input, stacked_weights
 from genai_serving.prepare.quantiser import (
     TOP_LEVEL,
     channel_energy,
@@ -81,7 +81,7 @@ class _Quantiser(Editor):
         """Projections of one input share its quantised form."""
         source = projections[0].node.inputs[0]
         assert source is not None
-        weights = [projection.weights() for projection in projections]
+        weights = [stacked_weights([projection]) for projection in projections]
         weight_energy = np.mean([channel_energy(matrix) for matrix in weights], axis=0)
         smoothing = smoothing_for(activation_energy, weight_energy)
 

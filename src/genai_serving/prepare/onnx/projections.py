@@ -1,5 +1,6 @@
 """The graph's matmuls by constant weights, whatever format the weights are stored in."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,10 @@ from numpy.typing import NDArray
 
 from genai_serving.kernels.layout import Floats
 from genai_serving.prepare.onnx.graph import constant_of, input_at
+from genai_serving.prepare.parallel import parallel_map
+
+# The outputs that are decoded together.
+_PIECE = 256
 
 
 @dataclass(frozen=True)
@@ -21,21 +26,34 @@ class Projection:
     def bias(self) -> ir.Value | None:
         return input_at(self.node, 5)
 
-    def weights(self) -> Floats:
-        """A fresh `[outputs, inputs]` array."""
-        stored = constant_of(self.node.inputs[1])
+    def write_weights(self, target: Floats) -> None:
+        """As `[outputs, inputs]`."""
+        stored, scales, zeros = (constant_of(input_at(self.node, index)) for index in (1, 2, 3))
         assert stored is not None
-        if self.node.op_type == "MatMul":
-            return np.array(stored.T, np.float32, order="C")
 
-        scales, zeros = constant_of(self.node.inputs[2]), constant_of(input_at(self.node, 3))
-        assert scales is not None
-        blocks = _nibbles(stored).astype(np.float32)
-        blocks -= (
-            8 if zeros is None else _nibbles(zeros.reshape(self.outputs, -1))[:, : blocks.shape[1], None]
-        )
-        blocks *= scales.reshape(self.outputs, -1, 1)
-        return blocks.reshape(self.outputs, -1)[:, : self.inputs]
+        def write(start: int) -> None:
+            rows = slice(start, start + _PIECE)
+            if scales is None:
+                target[rows] = stored.T[rows]
+                return
+            blocks = _nibbles(stored[rows]).astype(np.float32)
+            if zeros is None:
+                blocks -= 8
+            else:
+                blocks -= _nibbles(zeros.reshape(self.outputs, -1)[rows])[:, : blocks.shape[1], None]
+            blocks *= scales.reshape(self.outputs, -1, 1)[rows]
+            target[rows] = blocks.reshape(len(blocks), -1)[:, : self.inputs]
+
+        parallel_map(write, range(0, self.outputs, _PIECE))
+
+
+def stacked_weights(group: list[Projection]) -> Floats:
+    """A fresh `[outputs, inputs]` array, with the outputs of each projection in turn."""
+    *starts, outputs = itertools.accumulate(projection.outputs for projection in group)
+    weights = np.empty((outputs, group[0].inputs), np.float32)
+    for projection, part in zip(group, np.split(weights, starts), strict=True):
+        projection.write_weights(part)
+    return weights
 
 
 def projections_by_input(graph: ir.Graph) -> dict[ir.Value, list[Projection]]:
