@@ -1,4 +1,4 @@
-"""A language model on ONNX Runtime."""
+"""A prepared language model, on the native runner or on ONNX Runtime."""
 
 import logging
 from pathlib import Path

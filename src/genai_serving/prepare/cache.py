@@ -10,9 +10,8 @@ from genai_serving.core.checkpoint import NAMED_TEMPLATES, SENTENCE_MODULES
 from genai_serving.core.errors import ModelError
 from genai_serving.core.settings import ModelSettings
 from genai_serving.core.tasks import canonical_task
-from genai_serving.prepare.build import build
+from genai_serving.prepare.fit import check_prepared, preferred_device
 from genai_serving.prepare.manifest import FORMAT, MANIFEST, RECIPE, Manifest
-from genai_serving.prepare.plan import check_prepared, make_plan, preferred_device
 from genai_serving.prepare.source import find_source
 from genai_serving.system.store import Fill, cached_folder, copy_folder, digest, fill_once
 
@@ -62,6 +61,10 @@ def _recipe(settings: ModelSettings, source: Path | None) -> tuple[Path, str, Fi
     source = source or find_source(settings, device)
     if (source / MANIFEST).exists():
         return source, check_prepared(source, settings).origin, partial(copy_folder, source)
+    # Their libraries are slow to load, and a prepared folder needs none of them.
+    from genai_serving.prepare.build import build
+    from genai_serving.prepare.plan import make_plan
+
     plan = make_plan(source, settings, device)
     origin = digest(FORMAT, RECIPE, astuple(plan), _fingerprint(source))
     return source, origin, partial(build, source, plan, origin)

@@ -15,7 +15,6 @@ from genai_serving.runners.base import Runner
 from genai_serving.runners.genai import GenaiRunner
 from genai_serving.runners.native.runner import NativeRunner
 from genai_serving.runners.native.storage import open_decoder
-from genai_serving.runners.onnx.batched import BatchedRunner
 
 MANIFEST = "genai_serving.json"
 FORMAT = 2
@@ -62,6 +61,8 @@ class Manifest(BaseModel):
 def load_runner(folder: Path, manifest: Manifest, resources: Resources) -> Runner:
     if manifest.runner == "native":
         return NativeRunner(*open_decoder(folder), resources)
+    from genai_serving.runners.onnx.batched import BatchedRunner  # onnx_ir takes half a second to load
+
     runner = BatchedRunner if manifest.runner == "batched" else GenaiRunner
     return runner(folder, manifest.architecture, manifest.device, resources)
 

@@ -2,13 +2,11 @@
 
 import logging
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from genai_serving.core.checkpoint import has_tokenizer, tokenizer_source
 from genai_serving.core.errors import ModelError
 from genai_serving.core.settings import Device, ModelSettings, RunnerChoice
-from genai_serving.prepare.manifest import Manifest
 from genai_serving.prepare.onnx.export import Export
 from genai_serving.prepare.onnx.projections import projections_by_input
 from genai_serving.prepare.source import GENAI_CONFIG, may_be_native
@@ -38,22 +36,6 @@ class Plan:
     tokenizer: str | None
 
 
-def preferred_device(settings: ModelSettings) -> Device:
-    if settings.device == "cuda":
-        gpu.require("device 'cuda'")
-    if settings.device != "auto":
-        return settings.device
-    obstacle = gpu.obstacle()
-    if obstacle and gpu.free_memory():
-        _warn_once(obstacle)
-    return "cpu" if obstacle else "cuda"
-
-
-@cache
-def _warn_once(obstacle: str) -> None:
-    log.warning("The GPU is not used, since %s", obstacle)
-
-
 def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
     precision, export = settings.precision, Export(source) if (source / GENAI_CONFIG).exists() else None
     if export:
@@ -81,20 +63,6 @@ def make_plan(source: Path, settings: ModelSettings, device: Device) -> Plan:
     if precision == "auto" and runner != "native" and int8 and export and export.precision == "int4":
         widths, int8 = _what_fits(export, widths, settings.memory_gb)
     return Plan(device, runner, widths, precision == "auto", convert_to, int8, tokenizer)
-
-
-def check_prepared(folder: Path, settings: ModelSettings) -> Manifest:
-    """A prepared folder is served as it is, so settings that would change it are refused."""
-    manifest = Manifest.read(folder)
-    for name in ("precision", "device", "runner"):
-        asked, actual = getattr(settings, name), getattr(manifest, name)
-        if asked not in ("auto", actual):
-            raise ModelError(
-                f"{folder} was prepared with {name} {actual}, not {asked}: prepare its source again"
-            )
-    if manifest.device == "cuda":
-        gpu.require(str(folder))
-    return manifest
 
 
 def _device_for(made_for: Device, source: Path, settings: ModelSettings) -> Device:
