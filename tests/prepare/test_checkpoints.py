@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import transformers
 from safetensors.numpy import load_file, save_file
 
 from genai_serving.core.errors import ModelError
@@ -36,6 +37,14 @@ def assert_read_exactly(source, folder):
 @pytest.mark.parametrize("family", NATIVE_FAMILIES)
 def test_what_is_read_computes_what_transformers_does(safetensors, tmp_path, in_process, family):
     assert_read_exactly(safetensors(family), tmp_path)
+
+
+def test_gemma_3_is_read_from_beside_its_vision_tower(safetensors, tmp_path):
+    source = shutil.copytree(safetensors("gemma3"), tmp_path / "source")
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.Gemma3Config(text_config=spelt_out(source), vision_config=vision)
+    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(source)
+    assert_read_exactly(source, tmp_path)
 
 
 def test_a_head_of_its_own_in_a_model_that_says_it_is_tied(safetensors, tmp_path, in_process):
