@@ -3,6 +3,8 @@ PORT ?= 8080
 PYTHON ?= python3.11
 
 BIN := .venv/bin
+# The tests start many interpreters on few cores. With these they keep bytecode, and idle threads sleep.
+SHARING := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
 URL := http://127.0.0.1:$(PORT)
 
 .PHONY: run test lint
@@ -16,7 +18,7 @@ run: .venv/installed
 	wait $$server
 
 test: .venv/installed .venv/early-builder
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(SHARING) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .

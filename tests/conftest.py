@@ -1,6 +1,7 @@
 import functools
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import openai
@@ -10,9 +11,11 @@ from tokenizers import Tokenizer
 
 from genai_serving.core.settings import ModelSettings
 from genai_serving.engine.sampling import Sampler
+from genai_serving.prepare.native import checkpoint
+from genai_serving.prepare.onnx import convert
 from genai_serving.prepare.source import find_source
 from genai_serving.server import Server
-from tests.support import tiny
+from tests.support import tiny, warm
 from tests.support.command import new_cache, serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -30,8 +33,17 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory, kernels):
-    os.environ["GENAI_SERVING_CACHE"] = str(new_cache(tmp_path_factory.mktemp("cache"), kernels))
+def _own_cache(tmp_path_factory, kernels, worker_id):
+    """One for the whole run, so that its workers prepare the real model once."""
+    run = tmp_path_factory.getbasetemp() / ("." if worker_id == "master" else "..")
+    with suppress(FileExistsError):
+        new_cache(run / "cache", kernels)
+    os.environ["GENAI_SERVING_CACHE"] = str((run / "cache").resolve())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_helpers():
+    convert.subprocess = checkpoint.subprocess = warm
 
 
 @pytest.fixture(scope="session")

@@ -16,14 +16,6 @@ from tests.support.logits import assert_close, open_runner, random_tokens, refer
 from tests.support.tiny import NATIVE_FAMILIES, edit_json, spelt_out
 
 
-@pytest.fixture
-def in_process(monkeypatch):
-    """Spares each test the seconds that a second interpreter takes to import transformers."""
-    monkeypatch.setattr(
-        "genai_serving.prepare.native.checkpoint._spell_out", lambda source, *_: (spelt_out(source), [])
-    )
-
-
 def assert_read_exactly(source, folder):
     reader, row = CheckpointReader(source, None, folder), random_tokens(200)
     floats = FloatPass(
@@ -35,7 +27,7 @@ def assert_read_exactly(source, folder):
 
 
 @pytest.mark.parametrize("family", NATIVE_FAMILIES)
-def test_what_is_read_computes_what_transformers_does(safetensors, tmp_path, in_process, family):
+def test_what_is_read_computes_what_transformers_does(safetensors, tmp_path, family):
     assert_read_exactly(safetensors(family), tmp_path)
 
 
@@ -47,7 +39,7 @@ def test_gemma_3_is_read_from_beside_its_vision_tower(safetensors, tmp_path):
     assert_read_exactly(source, tmp_path)
 
 
-def test_a_head_of_its_own_in_a_model_that_says_it_is_tied(safetensors, tmp_path, in_process):
+def test_a_head_of_its_own_in_a_model_that_says_it_is_tied(safetensors, tmp_path):
     merged = shutil.copytree(safetensors("qwen2"), tmp_path / "merged")
     edit_json(merged / "config.json", tie_word_embeddings=True)
     assert_read_exactly(merged, tmp_path)

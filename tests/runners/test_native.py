@@ -15,6 +15,11 @@ from tests.support.tiny import NATIVE_FAMILIES, PHI3_LENGTHS, write_export
 ROUNDING = 0.005
 
 
+def open_int8(model):
+    """With a budget for all the rows, however much of the memory other tests' models have been promised."""
+    return open_runner(model, precision="int8", kv_cache_gb=1)
+
+
 def assert_agrees(runner, rows, expected_of):
     assert isinstance(runner, NativeRunner)
     for row, logits in zip(rows, run_rows(runner, rows), strict=True):
@@ -28,7 +33,7 @@ def assert_agrees(runner, rows, expected_of):
 def test_family(safetensors, family):
     source = safetensors(family)
     rows = rows_of(PHI3_LENGTHS.get(family, [255, 9, 40, 128, 129]))
-    assert_agrees(open_runner(source, precision="int8"), rows, lambda row: reference_logits(source, row))
+    assert_agrees(open_int8(source), rows, lambda row: reference_logits(source, row))
 
 
 @pytest.mark.parametrize("family", PHI3_LENGTHS)
@@ -36,7 +41,7 @@ def test_family(safetensors, family):
 def test_phi3s_exports_on_both_sides_of_its_threshold(safetensors, published, tmp_path, family, builder):
     source, early = safetensors(family), ("fp32", "cpu", "outside") if "outside" in builder else ("fp32",)
     export = write_export(source, tmp_path / "export") if builder == "today's" else published(family, *early)
-    runner = open_runner(export, precision="int8")
+    runner = open_int8(export)
     assert_agrees(runner, rows_of(PHI3_LENGTHS[family]), lambda row: reference_logits(source, row))
 
 
@@ -44,13 +49,13 @@ def test_phi3s_exports_on_both_sides_of_its_threshold(safetensors, published, tm
 def test_a_published_int4_export_agrees_with_its_own_weights(published, family):
     export = published(family, "int4")
     as_published = open_runner(export, precision="int4")
-    runner, rows = open_runner(export, precision="int8"), rows_of(PHI3_LENGTHS[family][:2])
+    runner, rows = open_int8(export), rows_of(PHI3_LENGTHS[family][:2])
     assert_agrees(runner, rows, lambda row: run_rows(as_published, [row])[0])
 
 
 def test_an_export_with_biases(safetensors, tmp_path):
     source = safetensors("qwen2")
-    runner = open_runner(write_export(source, tmp_path / "export"), precision="int8")
+    runner = open_int8(write_export(source, tmp_path / "export"))
     assert_agrees(runner, rows_of([255]), lambda row: reference_logits(source, row))
 
 

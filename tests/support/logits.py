@@ -1,5 +1,8 @@
 """Logits from transformers, the oracle, and from our runners."""
 
+import functools
+from pathlib import Path
+
 import numpy as np
 import torch
 import transformers
@@ -28,6 +31,13 @@ def open_runner(model, **options):
 
 
 def reference_logits(folder, tokens, **config):
+    """Each runner is held to the same rows, so they are computed once for each state of a folder."""
+    state = max(file.stat().st_ctime_ns for file in Path(folder).glob("*")) if Path(folder).is_dir() else None
+    return _reference_logits(folder, state, tuple(tokens), **config).copy()
+
+
+@functools.cache
+def _reference_logits(folder, _, tokens, **config):
     options = {"dtype": torch.float32, "attn_implementation": "eager"}
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, **options, **config)
     with torch.no_grad():

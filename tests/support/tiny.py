@@ -12,6 +12,8 @@ import torch
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors, trainers
 
+from tests.support import warm
+
 VOCABULARY = 640
 WINDOW = 2047
 ROTARY_SWITCH = 4096
@@ -163,7 +165,7 @@ def write_export(source, folder, *options, precision="fp32", provider="cpu"):
     """What today's builder writes, unrepaired."""
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", precision, "-e", provider]
     arguments = ["-i", source, "-o", folder, "--extra_options", "hf_token=false", *options]
-    subprocess.run([*builder, *arguments], check=True, capture_output=True, cwd=folder.parent)
+    warm.run([*builder, *arguments], check=True, cwd=folder.parent)
     return folder
 
 

@@ -8,7 +8,7 @@ import sys
 
 
 def main(source: str, tokenizer_source: str, folder: str) -> None:
-    sys.modules["torch"] = None  # type: ignore[assignment]
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     from transformers import AutoConfig, AutoTokenizer
 
     config = AutoConfig.from_pretrained(source, trust_remote_code=False)
