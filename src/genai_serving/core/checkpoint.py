@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,13 @@ def weight_files(folder: Path) -> list[Path]:
 def token_ids(*given: int | list[int] | None) -> list[int]:
     """A configuration may give one, several or none."""
     return sorted({token for each in given for token in ([each] if isinstance(each, int) else each or [])})
+
+
+def copy_generation_config(source: Path, folder: Path) -> list[int]:
+    """If the source has one. Returns the end tokens that it names."""
+    if generation := read_config(source / GENERATION_CONFIG):
+        shutil.copyfile(source / GENERATION_CONFIG, folder / GENERATION_CONFIG)
+    return token_ids(generation.get("eos_token_id"))
 
 
 def has_tokenizer(folder: Path) -> bool:

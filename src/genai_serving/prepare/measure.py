@@ -1,5 +1,6 @@
 """The built-in samples, and how far a prepared model's logits on them lie from its source's."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from genai_serving.core.settings import Resources
 from genai_serving.runners.architecture import CacheShape
 from genai_serving.runners.base import Chunk, Logits, Runner
 from genai_serving.text.chat import ChatFormat, load_tokenizer
+
+log = logging.getLogger(__name__)
 
 # By a weight's bits, the mean KL divergence that `auto` allows, in nats per token.
 GATES = {6: 0.03, 8: 0.05}
@@ -49,6 +52,14 @@ def divergence(reference: Logits, logits: Logits) -> float:
         for expected, actual in zip(map(_log_softmax, reference), map(_log_softmax, logits), strict=True)
     )
     return abs(float(np.mean(list(each))))
+
+
+def passes_gate(bits: int, difference: float, original: str) -> bool:
+    """It also logs the verdict. `difference` is the divergence from `original`."""
+    passed = difference <= GATES[bits]
+    verdict = "within" if passed else "above"
+    log.info("int%d has KL %.4f from %s, %s the gate of %s", bits, difference, original, verdict, GATES[bits])
+    return passed
 
 
 def _encoded(files: list[Path], folder: Path, model: CacheShape) -> list[list[int]]:

@@ -15,6 +15,7 @@ from genai_serving.prepare.measure import (
     calibration_tokens,
     divergence,
     logits_of,
+    passes_gate,
     quality_tokens,
     resources_for,
 )
@@ -46,14 +47,18 @@ def build_native(source: Path, plan: Plan, origin: str, folder: Path) -> Manifes
         scratch = Path(name)
         (texts := scratch / "texts").mkdir()
         export = None if plan.convert_to else Export(source).repaired_copy(scratch / "export")
+        reader: Reader
         if export:
             export.copy_texts(texts)
+            sample = quality_tokens(texts, export.architecture)
             # First, since ONNX Runtime says what is wrong with a damaged file.
-            own_logits = export.logits(quality_tokens(texts, export.architecture))
-        reader: Reader = ExportReader(export) if export else CheckpointReader(source, plan.tokenizer, texts)
+            own_logits = export.logits(sample)
+            reader = ExportReader(export)
+        else:
+            reader = CheckpointReader(source, plan.tokenizer, texts)
+            sample = quality_tokens(texts, reader.decoder.cache_shape)
         decoder, shape = reader.decoder, reader.decoder.cache_shape
         _check_sizes(decoder)
-        sample = quality_tokens(texts, shape)
 
         draft = Draft(reader, plan.widths, calibration_tokens(texts, shape), sample, scratch / "draft")
         if export:
@@ -97,13 +102,10 @@ def _choose(draft: Draft, plan: Plan, measure: Callable[[Widths], float]) -> tup
     found = {}
     for bits in plan.widths:
         found[bits] = difference = measure(dict.fromkeys(draft.sizes, bits))
-        verdict = "within" if difference <= GATES[bits] else "above"
-        log.info(
-            "int%d has KL %.4f from the source, %s the gate of %s", bits, difference, verdict, GATES[bits]
-        )
+        passed = passes_gate(bits, difference, "the source")
         if bits == 8 and found.get(6) and difference <= GATES[6]:
             return _mix(draft, found[6], measure)
-        if difference <= GATES[bits] or not plan.gated:
+        if passed or not plan.gated:
             return dict.fromkeys(draft.sizes, bits), difference
     raise BeyondGateError(f"int{plan.widths[-1]} is above the quality gate")
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from genai_serving.core.checkpoint import GENERATION_CONFIG, read_config, token_ids, weight_files
+from genai_serving.core.checkpoint import copy_generation_config, read_config, token_ids, weight_files
 from genai_serving.core.errors import ModelError, last_line
 from genai_serving.kernels.layout import Floats
 from genai_serving.prepare.native.families import describe, family_of
@@ -31,9 +30,7 @@ class CheckpointReader:
         self._source, self._family = source, family_of(read_config(source / "config.json"))
         self._config, ends = _spell_out(source, tokenizer, folder)
         self.decoder = describe(self._config)
-        if generation := read_config(source / GENERATION_CONFIG):
-            shutil.copyfile(source / GENERATION_CONFIG, folder / GENERATION_CONFIG)
-        self.end_tokens = token_ids(*ends, generation.get("eos_token_id"))
+        self.end_tokens = token_ids(*ends, copy_generation_config(source, folder))
         self._places = _index(source)
 
     def embedding(self) -> NDArray[Any]:

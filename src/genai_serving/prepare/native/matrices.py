@@ -1,6 +1,6 @@
 """From a matrix of floats to the kernels' form of it."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -27,15 +27,15 @@ from genai_serving.prepare.quantiser import (
 
 
 def quantise_matrix(
-    linear: Linear, samples: list[Floats], widths: Set[int], *, gated: bool
+    linear: Linear, samples: list[Floats], widths: tuple[int, ...], *, gated: bool
 ) -> tuple[Floats, dict[int, ops.Matrix]]:
-    """The gains for its inputs, and the matrix at each width. `samples` are rows of those inputs."""
+    """The gains for its inputs, and the matrix in 8 bits and at each width. `samples` are such inputs."""
     order = paired(np.arange(len(linear.weights))) if gated else None
     bias = np.zeros(len(linear.weights), np.float32) if linear.bias is None else linear.bias
     smoothing = smoothing_for(
         _over_all_rows(channel_energy, samples), np.mean(linear.map_blocks(channel_energy), axis=0)
     )
-    rounders: dict[int, Rounder] = {8: round_to_eight} if 8 in widths else {}
+    rounders: dict[int, Rounder] = {8: round_to_eight}
     if 6 in widths:
         moments = _over_all_rows(lambda rows: second_moments(rotated(rows / smoothing, ROTATION)), samples)
         rounders[6] = SixBitRounder(moments)
@@ -46,7 +46,7 @@ def quantise_matrix(
 
     packed, bias = linear.map_blocks(quantise, order), _whole_panels(paired(bias) if gated else bias)
     matrices = {}
-    for bits in widths:
+    for bits in rounders:
         panels, offsets, scales = map(
             np.concatenate, zip(*(block.pop(bits) for block in packed), strict=True)
         )

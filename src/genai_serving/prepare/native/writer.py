@@ -78,9 +78,7 @@ class Draft:
         *calibration, sample = rows
         if not np.isfinite(exact := linear.times(sample)).all():
             raise ModelError(f"the model is damaged: its matrix {name} gives numbers that are not finite")
-        gains, matrices = quantise_matrix(
-            linear, calibration, {*self._widths, 8}, gated=name.endswith(GATE_UP)
-        )
+        gains, matrices = quantise_matrix(linear, calibration, self._widths, gated=name.endswith(GATE_UP))
         self.sizes[name], self._versions[name] = linear.weights.size, {}
         with_norm = gains if linear.norm is None else gains * linear.norm
         for bits in self._widths:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from genai_serving.core.errors import ModelError, last_line
 from genai_serving.prepare.manifest import Manifest, load_runner
-from genai_serving.prepare.measure import GATES, divergence, logits_of, quality_tokens, resources_for
+from genai_serving.prepare.measure import divergence, logits_of, passes_gate, quality_tokens, resources_for
 from genai_serving.prepare.onnx.convert import ConversionError, convert
 from genai_serving.prepare.onnx.export import Export
 from genai_serving.prepare.onnx.int8 import quantised_graph
@@ -124,10 +124,7 @@ class _Build:
         self._write_quantised()
         gc.collect()  # the graph's reference cycles hold a whole copy of the weights
         difference = divergence(self._reference, self._logits(_CANDIDATE_GRAPH))
-        passed, original = difference <= GATES[8], self._export.precision
-        verdict = "within" if passed else "above"
-        log.info("int8 has KL %.4f from %s, %s the gate of %s", difference, original, verdict, GATES[8])
-        if passed or not self._plan.gated:
+        if passes_gate(8, difference, self._export.precision) or not self._plan.gated:
             self._manifest.precision, self._manifest.divergence = "int8", difference
             return True
         return False

@@ -7,7 +7,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from genai_serving.core.checkpoint import GENERATION_CONFIG, NAMED_TEMPLATES, read_config, token_ids
+from genai_serving.core.checkpoint import (
+    GENERATION_CONFIG,
+    NAMED_TEMPLATES,
+    copy_generation_config,
+    read_config,
+    token_ids,
+)
 from genai_serving.core.errors import ModelError, last_line
 from genai_serving.core.settings import Device
 from genai_serving.prepare.measure import logits_of, resources_for
@@ -100,9 +106,8 @@ class Export:
         # These are ours to choose, and one of them would load a library that the export names.
         self.decoder["session_options"] = {"provider_options": []}
 
-        if generation := read_config(source / GENERATION_CONFIG):
-            shutil.copyfile(source / GENERATION_CONFIG, self.folder / GENERATION_CONFIG)
-        self.architecture.end_tokens = token_ids(self.architecture.end_tokens, generation.get("eos_token_id"))
+        ends = copy_generation_config(source, self.folder)
+        self.architecture.end_tokens = token_ids(self.architecture.end_tokens, ends)
         ir.save(self.model, self.graph_file)
         (self.folder / GENAI_CONFIG).write_text(json.dumps(self.config, indent=2))
 
