@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from genai_serving.kernels import operations as ops
 from genai_serving.kernels.bounds import Stretch, partials_size
-from genai_serving.kernels.layout import PAGE, SEGMENT
+from genai_serving.kernels.layout import PAGE, SEGMENT, kv_bytes
 from genai_serving.kernels.placement import new_placement, place
 from tests.support.guarded import guarded
 
@@ -31,7 +32,12 @@ class Case:
         """Its queries, keys and values, and its cosines and sines."""
         random = np.random.default_rng(length)
         turns = random.uniform(0, 7, (length, self.pairs))
-        return random.normal(size=(length, self.width)), np.stack([np.cos(turns), np.sin(turns)], axis=1)
+        qkv = random.normal(size=(length, self.width))
+        # Values that eight bits hold exactly, each with a scale of its own.
+        values = qkv.reshape(length, -1, self.heads.size)[:, -self.heads.kv :]
+        values[:] = np.rint(127 * values / np.abs(values).max(-1, keepdims=True))
+        values *= random.uniform(0.001, 0.03, (length, self.heads.kv, 1))
+        return qkv, np.stack([np.cos(turns), np.sin(turns)], axis=1)
 
     def expected(self, qkv, angles):
         kv, group, size = self.heads
@@ -39,9 +45,7 @@ class Case:
         queries, keys = (
             self._turned(*pair, angles) for pair in zip((queries, keys), self.gains, strict=True)
         )
-        keys, values = (
-            each.astype(np.float16).astype(float).repeat(group, axis=1) for each in (keys, values)
-        )
+        keys, values = (each.repeat(group, axis=1) for each in (keys, values))
         scores = queries.swapaxes(0, 1) @ keys.transpose(1, 2, 0) * size**-0.5
         scores = np.tanh(scores / self.cap) * self.cap if self.cap else scores
         distance = np.subtract.outer(range(len(qkv)), range(len(qkv)))
@@ -54,7 +58,9 @@ class Case:
         tables = np.split(np.random.default_rng(0).permutation(sum(counts)), np.cumsum(counts))
         results, done = [[] for _ in sequences], [0] * len(sequences)
         with guarded() as guard:
-            pages = guard(np.full((sum(counts), 2, self.heads.kv, 2 * PAGE * self.heads.size), np.nan), "f2")
+            pages = guard(
+                np.full((sum(counts), 2, self.heads.kv, PAGE * kv_bytes(self.heads.size)), 0xFF), "u1"
+            )
             for step in steps:
                 taken = {i: slice(done[i], done[i] + count) for i, count in enumerate(step) if count}
                 placement = new_placement(sum(step), sum(counts), sum(counts))
@@ -64,12 +70,13 @@ class Case:
                 for i, rows in enumerate(np.split(attended, np.cumsum(step)[:-1])):
                     results[i].append(rows)
                     done[i] += step[i]
-        assert np.isnan(pages[:, 0]).all(), "another layer's part of the cache was written"
+        assert (pages[:, 0] == 0xFF).all(), "another layer's part of the cache was written"
         return list(map(np.concatenate, results))
 
     def _step(self, run, guard, placement, cache, qkv, angles):
         heads, unset = self.heads, np.full((len(qkv), np.prod(self.heads)), np.nan)
-        queries, attended = guard(unset), guard(unset)
+        queries = ops.Queries(guard(np.zeros_like(unset), np.int16), guard(unset[:, :: heads.size]))
+        attended = guard(unset)
         partials = guard(np.full(partials_size(placement, heads), np.nan))
         turning = guard(self.gains), self.epsilon, guard(angles), self.pairs
         run(
@@ -111,8 +118,15 @@ def test_attention_is_right_and_the_same_however_it_is_cut(run, case, steps):
     lengths = list(map(sum, zip(*steps, strict=True)))
     sequences = list(map(case.sequence, lengths))
     for sequence, attended in zip(sequences, case.actual(run, sequences, steps), strict=True):
-        np.testing.assert_allclose(attended, case.expected(*sequence), atol=4e-3)
+        np.testing.assert_allclose(attended, case.expected(*sequence), atol=1e-3)
         np.testing.assert_array_equal(attended, case.actual(run, [sequence], [[len(attended)]])[0])
+
+
+@pytest.mark.parametrize("size", [0, 1e-6, 1, 1e4])
+def test_no_sum_overflows_when_every_token_is_the_same(run, size):
+    case = Case(ops.Heads(1, 1, 256), turning=0)
+    sequence = np.full((SEGMENT, case.width), size), np.zeros((SEGMENT, 2, 0))
+    np.testing.assert_allclose(case.actual(run, [sequence], [[SEGMENT]])[0], size, rtol=1e-3)
 
 
 def test_a_lone_row_has_a_task_for_each_segment_of_its_context():

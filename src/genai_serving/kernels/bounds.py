@@ -16,6 +16,7 @@ from genai_serving.kernels.layout import (
     ROTATION,
     SCRATCH_BYTES,
     element_type,
+    kv_bytes,
     round_up,
 )
 
@@ -126,12 +127,13 @@ def _check_placement(placement: ops.Placement, heads: ops.Heads) -> None:
 
 
 def _check_attention(
-    placement: ops.Placement, heads: ops.Heads, queries: NDArray[Any], cache: ops.Cache
+    placement: ops.Placement, heads: ops.Heads, queries: ops.Queries, cache: ops.Cache
 ) -> None:
     _check_placement(placement, heads)
     _require(0 <= cache.layer < cache.layers, "the layer")
-    _hold(queries=(queries, placement.rows.most * heads.kv * heads.group * heads.size))
-    _hold(pages=(cache.pages, placement.page_count * cache.layers * heads.kv * 2 * PAGE * heads.size))
+    count = placement.rows.most * heads.kv * heads.group
+    _hold(queries=(queries.levels, count * heads.size), scales=(queries.scales, count))
+    _hold(pages=(cache.pages, placement.page_count * cache.layers * heads.kv * PAGE * kv_bytes(heads.size)))
 
 
 @cache

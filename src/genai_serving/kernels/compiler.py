@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, get_type_hints
 
 import numba
-import numpy as np
 from llvmlite import binding
 from numba import types
 
@@ -81,8 +80,7 @@ def _numba_type(annotation: Any) -> Any:
         return types.BaseTuple.from_types(
             list(map(_numba_type, get_type_hints(annotation).values())), annotation
         )
-    element = element_type(annotation)
-    return types.CPointer(numba.from_dtype(np.uint16 if element is np.float16 else element))
+    return types.CPointer(numba.from_dtype(element_type(annotation)))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
-Halves = NDArray[np.float16]
+Words = NDArray[np.int16]
+SignedBytes = NDArray[np.int8]
 Bytes = NDArray[np.uint8]
 Sums = NDArray[np.int32]
 Indexes = NDArray[np.int64]
@@ -24,8 +25,12 @@ ROTATION = 64
 ZERO = 128
 DEPTH = 512
 
-# For each KV head, a page has its keys as `[head size, PAGE]` and then its values as `[PAGE, head size]`.
+# For each KV head, a page has these in turn. A lane holds two neighbours of a sum, hence the pairs.
+# - Keys in 16 bits, `[head size / 2, PAGE, 2]`.
+# - Values in 8 bits, `[PAGE / 2, head size, 2]`.
+# - Floats, `[SCALE_KINDS, PAGE]`: a key's scale, and the base-2 logarithm and the inverse of a value's.
 PAGE = 64
+KEY_SCALE, LOG_VALUE_SCALE, INVERSE_VALUE_SCALE, SCALE_KINDS = range(4)
 # Attention sums a context by segments of this many tokens, so that threads can share one row.
 SEGMENT = 8 * PAGE
 # A partial result of attention is the weighted sum of values, and then a vector that begins with these.
@@ -57,6 +62,11 @@ def paired(outputs: NDArray[Any]) -> NDArray[Any]:
 def unpaired(product: Floats) -> Floats:
     """Rows of such a matrix's outputs, in their first order."""
     return product.reshape(len(product), -1, 2, PANEL // 2).swapaxes(1, 2).reshape(product.shape)
+
+
+def kv_bytes(head_size: int) -> int:
+    """Of one token, in one head of one layer."""
+    return 3 * head_size + 4 * SCALE_KINDS
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from genai_serving.kernels.layout import Bytes, Floats, Halves, Indexes, Sums
+from genai_serving.kernels.layout import Bytes, Floats, Indexes, Sums, Words
 
 
 class Rows(NamedTuple):
@@ -82,11 +82,18 @@ class Heads(NamedTuple):
 
 
 class Cache(NamedTuple):
-    """One layer's part of the pages, `[pages, layers, KV heads, 2, PAGE * head size]`."""
+    """One layer's part of the pages, `[pages, layers, KV heads, PAGE * kv_bytes(head size)]`."""
 
-    pages: Halves
+    pages: Bytes
     layers: int
     layer: int
+
+
+class Queries(NamedTuple):
+    """`[KV heads, rows, group, head size]` in 16 bits, with a scale for each query."""
+
+    levels: Words
+    scales: Floats
 
 
 # A span is some rows of one sequence, and the segments of its context that one task reads for them.
@@ -121,14 +128,13 @@ class Remember(NamedTuple):
     angles: Floats
     pairs: int
     cache: Cache
-    # `[KV heads, rows, group, head size]`
-    queries: Floats
+    queries: Queries
 
 
 class Attend(NamedTuple):
     placement: Placement
     heads: Heads
-    queries: Floats
+    queries: Queries
     cache: Cache
     scale: float
     # A row sees this many tokens, with its own.

@@ -10,6 +10,7 @@ from genai_serving.core.settings import Device, ModelSettings, RunnerChoice
 from genai_serving.prepare.onnx.export import Export
 from genai_serving.prepare.onnx.projections import projections_by_input
 from genai_serving.prepare.source import GENAI_CONFIG, may_be_native
+from genai_serving.runners.architecture import PAGED
 from genai_serving.runners.budget import WORKSPACE
 from genai_serving.system import gpu, machine
 
@@ -81,13 +82,15 @@ def _what_fits(
     """Which native widths leave room for the KV cache, and whether an int8 graph does."""
     groups, model = projections_by_input(export.model.graph).values(), export.architecture
     weights = sum(projection.inputs * projection.outputs for group in groups for projection in group)
-    cache = min(model.context, _USEFUL_CONTEXT) * model.kv_bytes_per_token
+    native, graph = (
+        min(model.context, _USEFUL_CONTEXT) * shape.kv_bytes_per_token
+        for shape in (model.model_copy(update={"dtype": PAGED}), model)
+    )
     memory = memory_gb * machine.GB if memory_gb else machine.memory_limit()
     room = memory - WORKSPACE - _PROCESS
-    # The native cache is in fp16, and the graph's in fp32.
     fitting, int8 = (
-        tuple(bits for bits in widths if weights * bits / 8 + cache / 2 <= room),
-        weights + cache <= room,
+        tuple(bits for bits in widths if weights * bits / 8 + native <= room),
+        weights + graph <= room,
     )
     if not (fitting or int8):
         log.info("Keeping int4: the faster, wider weights need more memory than %.1f GB", memory / machine.GB)

@@ -2,6 +2,11 @@
 
 from pydantic import BaseModel
 
+from genai_serving.kernels.layout import kv_bytes
+
+# The `dtype` of the native runner's cache, which has keys in 16 bits and values in 8.
+PAGED = "int16+int8"
+
 
 class CacheShape(BaseModel):
     """What decides the size of a model's KV cache."""
@@ -16,7 +21,8 @@ class CacheShape(BaseModel):
 
     @property
     def kv_bytes_per_token(self) -> int:
-        return 2 * self.layers * self.kv_heads * self.head_size * (4 if self.dtype == "float32" else 2)
+        floats = 2 * self.head_size * (4 if self.dtype == "float32" else 2)
+        return self.layers * self.kv_heads * (kv_bytes(self.head_size) if self.dtype == PAGED else floats)
 
 
 class Architecture(CacheShape):

@@ -11,7 +11,7 @@ from genai_serving.kernels.operations import ADD, GELU, SILU, Multiply
 from genai_serving.kernels.source.primitives import inlined, kernel, prefetch, registers, view
 from genai_serving.kernels.source.tiles import Tile, covering
 from genai_serving.kernels.source.vectors import (
-    INTEGER_HEIGHTS,
+    BYTE_HEIGHTS,
     UNPACKING_HEIGHTS,
     Vector,
     centred,
@@ -37,7 +37,7 @@ _NEAR = 4096
 _TASKS_WHEN_FEW, _TASKS_WHEN_MANY = 2, 8
 
 
-class IntegerProduct(NamedTuple):
+class ByteProduct(NamedTuple):
     """Up to DEPTH inputs of one panel."""
 
     levels: Bytes
@@ -85,12 +85,12 @@ def _sum_panel(multiply: Multiply, panel: int, first: int, rows: int, sums: Sums
         )
         ahead, share = weights[_NEAR if rows <= UNPACKING_HEIGHTS[0] else size :], -(-size // (4 * rows))
         if matrix.bits == 8:
-            _cover_eight(IntegerProduct(levels, weights, depth, sums, ahead, share), 0, rows, 0, 4)
+            _cover_eight(ByteProduct(levels, weights, depth, sums, ahead, share), 0, rows, 0, 4)
         elif rows <= _FEW_ROWS:
-            _cover_packed(IntegerProduct(levels, weights, depth, sums, ahead, share), 0, rows, 0, 4)
+            _cover_packed(ByteProduct(levels, weights, depth, sums, ahead, share), 0, rows, 0, 4)
         else:
             _unpack_all(weights, depth, unpacked)
-            _cover_six(IntegerProduct(levels, unpacked, depth, sums, ahead, share), 0, rows, 0, 4)
+            _cover_six(ByteProduct(levels, unpacked, depth, sums, ahead, share), 0, rows, 0, 4)
 
 
 @inlined
@@ -119,7 +119,7 @@ def _tile_of(add_products: Callable[..., Vector], packed: bool, height: int, wid
     count, lines = height * width, 2 * width
 
     @kernel
-    def tile(product: IntegerProduct, row: int, vector: int) -> None:
+    def tile(product: ByteProduct, row: int, vector: int) -> None:
         levels, weights = product.levels[row * DEPTH :], product.weights[vector * VECTOR_BYTES :]
         out, turns = product.sums[row * PANEL + vector * LANES :], product.depth // 8
         ahead = product.ahead[(4 * row + vector * height) * product.bytes_per_sum :]
@@ -150,8 +150,8 @@ def _tile_of(add_products: Callable[..., Vector], packed: bool, height: int, wid
     return tile
 
 
-_cover_eight = covering(partial(_tile_of, dot, False), INTEGER_HEIGHTS, ragged=False)
-_cover_six = covering(partial(_tile_of, small_dot, False), INTEGER_HEIGHTS, ragged=False)
+_cover_eight = covering(partial(_tile_of, dot, False), BYTE_HEIGHTS, ragged=False)
+_cover_six = covering(partial(_tile_of, small_dot, False), BYTE_HEIGHTS, ragged=False)
 _cover_packed = covering(partial(_tile_of, small_dot, True), UNPACKING_HEIGHTS, ragged=False)
 
 

@@ -19,12 +19,12 @@ _FEATURES = config.CPU_FEATURES.replace("+", "").split(",")
 _REGISTER_LANES = 16 if "avx512f" in _FEATURES else 8
 _HAS_VNNI = "avx512vnni" in _FEATURES or "avxvnni" in _FEATURES
 
-# The sums that a tile may keep in registers, and the heights that its tiles come in.
+# The sums that a tile may keep in registers, and the heights of tiles that multiply bytes.
 TILE_SUMS = 24 if _REGISTER_LANES == 16 else 4
-INTEGER_HEIGHTS = (6, 4, 2, 1) if _REGISTER_LANES == 16 else (4, 2, 1)
+BYTE_HEIGHTS = (6, 4, 2, 1) if _REGISTER_LANES == 16 else (4, 2, 1)
 # Those of tiles that unpack their weights, which takes registers too.
 UNPACKING_HEIGHTS = (4, 3, 2, 1) if _REGISTER_LANES == 16 else (1,)
-FLOAT_HEIGHTS = (6, 3, 2, 1)
+WORD_HEIGHTS = (6, 3, 2, 1)
 
 Vector = Any
 
@@ -43,10 +43,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 _FLOATS, _INTS = _VectorType(types.float32, ir.FloatType()), _VectorType(types.int32, I32)
 _F, _I = _FLOATS.llvm, _INTS.llvm
-_BYTES, _WORDS, _HALVES = (
-    ir.VectorType(I8, 4 * LANES),
-    *(ir.VectorType(t, LANES) for t in (I16, ir.HalfType())),
-)
+_BYTES, _WORDS = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
 # Adding this leaves a float's nearest integer in its low bits.
 _ROUNDER = 1.5 * 2**23
 
@@ -121,9 +118,6 @@ def zeros(builder: Any) -> Any:
 
 @instruction(_FLOATS)
 def load(builder: Any, array: Any, index: Any) -> Any:
-    """From float32 or float16."""
-    if array.type.pointee == I16:
-        return _widen(builder, builder.load(address(builder, array, index, _WORDS), align=1))
     return builder.load(address(builder, array, index, _F), align=1)
 
 
@@ -134,6 +128,15 @@ def load_ints(builder: Any, array: Any, index: Any) -> Any:
 
 
 @instruction(_INTS)
+def load_pairs(builder: Any, array: Any, index: Any) -> Any:
+    """From signed words or bytes, as two words to a lane."""
+    pairs = builder.load(
+        address(builder, array, index, ir.VectorType(array.type.pointee, 2 * LANES)), align=1
+    )
+    return builder.bitcast(builder.sext(pairs, _WORDS), _I)
+
+
+@instruction(_INTS)
 def load_quad(builder: Any, array: Any, index: Any) -> Any:
     """The same four bytes in every lane."""
     return _splat(builder, builder.load(address(builder, array, index, I32), align=1))
@@ -141,30 +144,11 @@ def load_quad(builder: Any, array: Any, index: Any) -> Any:
 
 @instruction(types.void)
 def store(builder: Any, array: Any, index: Any, vector: Any) -> None:
-    """Floats are rounded to an array's float16, or to its bytes, which they must fit."""
-    if vector.type == _F and array.type.pointee == I16:
-        vector = _narrow(builder, _clamp(builder, vector, -65504.0, 65504.0))
-    elif vector.type == _F and array.type.pointee == I8:
+    """Floats are rounded to an array's words or bytes, which they must fit."""
+    if vector.type == _F and array.type.pointee in (I16, I8):
         rounded = builder.bitcast(builder.fadd(vector, _all(_F, _ROUNDER)), _I)
-        vector = builder.trunc(rounded, ir.VectorType(I8, LANES))
+        vector = builder.trunc(rounded, ir.VectorType(array.type.pointee, LANES))
     builder.store(vector, address(builder, array, index, vector.type), align=1)
-
-
-def _widen(builder: Any, words: Any) -> Any:
-    if "f16c" in _FEATURES:
-        return builder.fpext(builder.bitcast(words, _HALVES), _F)
-    # The sign, exponent and fraction move to a float's places, and a product mends the exponent's bias.
-    moved = builder.and_(builder.shl(builder.sext(words, _I), _all(_I, 13)), _all(_I, 0x8FFFE000))
-    return builder.fmul(builder.bitcast(moved, _F), _all(_F, 2.0**112))
-
-
-def _narrow(builder: Any, vector: Any) -> Any:
-    if "f16c" in _FEATURES:
-        return builder.bitcast(builder.fptrunc(vector, _HALVES), _WORDS)
-    bits = builder.bitcast(builder.fmul(vector, _all(_F, 2.0**-112)), _I)
-    sign = builder.and_(builder.lshr(bits, _all(_I, 16)), _all(_I, 0x8000))
-    rounded = builder.lshr(builder.add(bits, _all(_I, 0x1000)), _all(_I, 13))
-    return builder.trunc(builder.or_(sign, rounded), _WORDS)
 
 
 # Floats
@@ -184,6 +168,19 @@ def larger(builder: Any, x: Any, y: Any) -> Any:
 @instruction(_FLOATS)
 def magnitude(builder: Any, x: Any) -> Any:
     return call(builder, f"llvm.fabs.v{LANES}f32", _F, x)
+
+
+@intrinsic
+def only(_: Any, x: Any, start: Any, end: Any, filler: Any) -> Any:
+    """The lanes from `start` to `end`, and `filler` in the others."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        x, (start, end, filler) = values[0], (_splat(builder, value) for value in values[1:])
+        lanes = ir.Constant(_I, list(range(LANES)))
+        inside = builder.and_(builder.icmp_signed(">=", lanes, start), builder.icmp_signed("<", lanes, end))
+        return builder.select(inside, x, filler)
+
+    return _FLOATS(_FLOATS, types.int32, types.int32, types.float32), emit
 
 
 @instruction(types.float32)
@@ -223,7 +220,21 @@ def hadamard(builder: Any, x: Any) -> Any:
     return x
 
 
-# Bytes
+# Words and bytes
+
+
+@instruction(_INTS)
+def word_dot(builder: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Adds to each lane the two products of its signed words."""
+
+    def emit(sums: Any, *factors: Any) -> Any:
+        if _HAS_VNNI:
+            return _vnni(builder, "vpdpwssd", sums, *factors)
+        return builder.add(sums, _word_products(builder, *factors))
+
+    if "avx2" in _FEATURES:
+        return _by_register(builder, emit, sums, left, right)
+    return _plain_dot(builder, sums, left, right, 16, builder.ashr)
 
 
 @instruction(_INTS)
@@ -259,18 +270,25 @@ small_dot = _dot_in_words if "avx2" in _FEATURES and not _HAS_VNNI else dot
 def _dot(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     def emit(sums: Any, *factors: Any) -> Any:
         if _HAS_VNNI:
-            return call(
-                builder, f"llvm.x86.avx512.vpdpbusd.{32 * _REGISTER_LANES}", sums.type, sums, *factors
-            )
+            return _vnni(builder, "vpdpbusd", sums, *factors)
         return builder.add(sums, _pair_sums(builder, _pair_products(builder, *factors)))
 
     if "avx2" in _FEATURES:
         return _by_register(builder, emit, sums, unsigned, signed)
-    for shift in (0, 8, 16, 24):
-        left = builder.lshr(builder.shl(unsigned, _all(_I, shift)), _all(_I, 24))
-        right = builder.ashr(builder.shl(signed, _all(_I, shift)), _all(_I, 24))
-        sums = builder.add(sums, builder.mul(left, right))
+    return _plain_dot(builder, sums, unsigned, signed, 8, builder.lshr)
+
+
+def _plain_dot(builder: Any, sums: Any, left: Any, right: Any, bits: int, extend: Callable[..., Any]) -> Any:
+    """`right` is signed, and `extend` is the shift that widens `left`."""
+    for shift in range(0, 32, bits):
+        x, y = (builder.shl(factor, _all(_I, shift)) for factor in (left, right))
+        product = builder.mul(extend(x, _all(_I, 32 - bits)), builder.ashr(y, _all(_I, 32 - bits)))
+        sums = builder.add(sums, product)
     return sums
+
+
+def _vnni(builder: Any, name: str, sums: Any, *factors: Any) -> Any:
+    return call(builder, f"llvm.x86.avx512.{name}.{32 * _REGISTER_LANES}", sums.type, sums, *factors)
 
 
 def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
@@ -287,6 +305,11 @@ def _pair_products(builder: Any, unsigned: Any, signed: Any) -> Any:
     return call(builder, name, ir.VectorType(I16, 2 * _REGISTER_LANES), *factors)
 
 
-def _pair_sums(builder: Any, words: Any) -> Any:
+def _word_products(builder: Any, left: Any, right: Any) -> Any:
     name = "llvm.x86.avx512.pmaddw.d.512" if _REGISTER_LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-    return call(builder, name, ir.VectorType(I32, _REGISTER_LANES), words, _all(words.type, 1))
+    factors = (builder.bitcast(each, ir.VectorType(I16, 2 * _REGISTER_LANES)) for each in (left, right))
+    return call(builder, name, ir.VectorType(I32, _REGISTER_LANES), *factors)
+
+
+def _pair_sums(builder: Any, words: Any) -> Any:
+    return _word_products(builder, words, _all(words.type, 1))

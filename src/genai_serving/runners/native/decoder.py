@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from genai_serving.kernels.layout import Floats
-from genai_serving.runners.architecture import CacheShape
+from genai_serving.runners.architecture import PAGED, CacheShape
 
 # A layer's matrices, in the order in which it uses them.
 QKV, OUT, GATE_UP, DOWN = MATRICES = "qkv", "out", "gate_up", "down"
@@ -76,7 +76,7 @@ class Decoder(_Description):
             layers=len(self.layers),
             kv_heads=self.kv_heads,
             head_size=self.head_size,
-            dtype="float16",
+            dtype=PAGED,
             rotary_switch=self.rotary_switch,
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from genai_serving.kernels import operations as ops
 from genai_serving.kernels.bounds import partials_size
-from genai_serving.kernels.layout import DEPTH, PANEL, Floats, Halves, round_up
+from genai_serving.kernels.layout import DEPTH, PANEL, Bytes, Floats, round_up
 from genai_serving.kernels.memory import new_buffer, new_rows
 from genai_serving.runners.native.decoder import DOWN, GATE_UP, HEAD, OUT, QKV, Decoder
 from genai_serving.runners.native.storage import Arrays, matrix_in
@@ -15,7 +15,7 @@ from genai_serving.runners.native.storage import Arrays, matrix_in
 class ForwardPass:
     """Before a run, fill `residual`, `angles`, the placement and `wanted`, and give the head its logits."""
 
-    def __init__(self, decoder: Decoder, arrays: Arrays, placement: ops.Placement, pages: Halves) -> None:
+    def __init__(self, decoder: Decoder, arrays: Arrays, placement: ops.Placement, pages: Bytes) -> None:
         self._decoder, self._arrays, self._placement, self._pages = decoder, arrays, placement, pages
         self._heads = ops.Heads(decoder.kv_heads, decoder.heads // decoder.kv_heads, decoder.head_size)
         most, attended = placement.rows.most, decoder.heads * decoder.head_size
@@ -24,7 +24,10 @@ class ForwardPass:
         self.wanted = ops.Keep(new_rows(most), np.zeros(most, np.int64), decoder.hidden, self.residual)
 
         self._qkv = new_buffer(most, round_up(attended + 2 * decoder.kv_heads * decoder.head_size, PANEL))
-        self._queries, self._attended = new_buffer(2, most, attended)
+        self._queries = ops.Queries(
+            new_buffer(most, attended, dtype=np.int16), new_buffer(most, decoder.heads)
+        )
+        self._attended = new_buffer(most, attended)
         self._partials = new_buffer(partials_size(placement, self._heads))
         self._inner, self._branch = new_buffer(most, decoder.inner), new_buffer(most, decoder.hidden)
         widest = max(decoder.hidden, decoder.inner, attended)

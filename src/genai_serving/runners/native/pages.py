@@ -1,12 +1,12 @@
 """Which pages of the KV cache each slot holds."""
 
-from genai_serving.kernels.layout import PAGE, Halves
+from genai_serving.kernels.layout import PAGE, Bytes
 
 
 class PageTables:
     """Slots that begin alike share pages. A shared page is copied before one of them writes to it."""
 
-    def __init__(self, pages: Halves, slots: int) -> None:
+    def __init__(self, pages: Bytes, slots: int) -> None:
         self._pages, self._users = pages, [0] * len(pages)
         # The page that was freed last is taken first, so that untouched ones never take memory.
         self._free = list(reversed(range(len(pages))))

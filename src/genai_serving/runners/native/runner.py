@@ -1,4 +1,4 @@
-"""Each step is one call into the kernels, over a paged fp16 KV cache."""
+"""Each step is one call into the kernels, over a paged KV cache."""
 
 import itertools
 
@@ -37,7 +37,7 @@ class NativeRunner:
 
         table_entries = slots * -(-context // PAGE)
         page_count = min(budget // PAGE + _SPARE_PAGES * slots, table_entries + 1)
-        pages = new_buffer(page_count, PAGE * shape.kv_bytes_per_token // 2, dtype=np.float16)
+        pages = new_buffer(page_count, PAGE * shape.kv_bytes_per_token, dtype=np.uint8)
         self.pages = PageTables(pages, slots)
         self._placement = new_placement(_STEP_TOKENS, page_count, table_entries)
         self._forward = ForwardPass(decoder, arrays, self._placement, pages)
