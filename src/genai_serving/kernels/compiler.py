@@ -43,6 +43,8 @@ def object_file() -> bytes:
         if not function.is_declaration and function.name not in entries:
             function.linkage = "internal"
 
+    # It would split and regroup products to shorten their chains, which the many sums of a tile do not need.
+    binding.set_option("", "-x86-machine-combiner=false")
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(features=numba.config.CPU_FEATURES, opt=3, jit=True)
     builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=3))

@@ -31,6 +31,8 @@ from genai_serving.kernels.source.vectors import (
 _BLOCK_ROWS = 192
 # Tiles for up to this many rows unpack six bits as they read them. More rows share an unpacked copy.
 _FEW_ROWS = UNPACKING_HEIGHTS[0] ** 2
+# Unpacking takes about as long as this many rows, and fetches that share of the next block.
+_UNPACKING_ROWS = 2
 # How far ahead a lone tile fetches. Several have the time to fetch the whole of the next block.
 _NEAR = 4096
 # Tasks for each thread, so that the others can take over the share of one that falls behind.
@@ -89,7 +91,9 @@ def _sum_panel(multiply: Multiply, panel: int, first: int, rows: int, sums: Sums
         elif rows <= _FEW_ROWS:
             _cover_packed(ByteProduct(levels, weights, depth, sums, ahead, share), 0, rows, 0, 4)
         else:
-            _unpack_all(weights, depth, unpacked)
+            fetched = size * _UNPACKING_ROWS // (_UNPACKING_ROWS + rows)
+            _unpack_all(weights, depth, unpacked, ahead, -(-fetched // (3 * depth // 4)))
+            ahead, share = ahead[fetched:], -(-(size - fetched) // (4 * rows))
             _cover_six(ByteProduct(levels, unpacked, depth, sums, ahead, share), 0, rows, 0, 4)
 
 
@@ -106,9 +110,11 @@ def _unpack(weights: Bytes, quad: int, vectors: Vector) -> None:
 
 
 @kernel
-def _unpack_all(weights: Bytes, depth: int, unpacked: Bytes) -> None:
+def _unpack_all(weights: Bytes, depth: int, unpacked: Bytes, ahead: Bytes, pace: int) -> None:
     vectors = registers(zeros(), 4)
     for quad in range(depth // 4):
+        for line in range(3):
+            prefetch(ahead, (3 * quad + line) * pace)
         _unpack(weights, quad, vectors)
         for v in range(4):
             store(unpacked, (4 * quad + v) * VECTOR_BYTES, vectors[v])

@@ -21,7 +21,7 @@ _HAS_VNNI = "avx512vnni" in _FEATURES or "avxvnni" in _FEATURES
 
 # The sums that a tile may keep in registers, and the heights of tiles that multiply bytes.
 TILE_SUMS = 24 if _REGISTER_LANES == 16 else 4
-BYTE_HEIGHTS = (6, 4, 2, 1) if _REGISTER_LANES == 16 else (4, 2, 1)
+BYTE_HEIGHTS = (6, 4, 2, 1) if _REGISTER_LANES == 16 else (4, 3, 2, 1)
 # Those of tiles that unpack their weights, which takes registers too.
 UNPACKING_HEIGHTS = (4, 3, 2, 1) if _REGISTER_LANES == 16 else (1,)
 WORD_HEIGHTS = (6, 3, 2, 1)
