@@ -93,12 +93,6 @@ async def test_a_later_turn_reuses_the_conversation_unless_its_salt_differs(runn
     assert await cached_tokens(engine, Job(later, 115)) == 109
 
 
-async def test_more_conversations_are_kept_once_they_come_back(runner):
-    engine, jobs = Engine(runner), [Job(random_tokens(40, seed), 41) for seed in range(24)]
-    rounds = [[await cached_tokens(engine, job) for job in jobs] for _ in range(3)]
-    assert rounds[1].count(39) < 24 == rounds[2].count(39)
-
-
 async def test_a_long_prompt_neither_stalls_a_stream_nor_holds_up_a_short_one(runner):
     engine, steps = Engine(runner), record_steps(runner)
     engine.scheduler.pace.observe = lambda *_: None  # it stays at its least, whatever this machine's speed

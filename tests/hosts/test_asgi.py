@@ -16,8 +16,8 @@ ENDLESS = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 8000}
 def test_a_client_that_leaves_frees_its_slots(server, model, stream):
     scheduler = server._service.model(model.replace("remote", "onnx")).backend.engine.scheduler
     with left_open(server.url, ENDLESS | {"model": model, "stream": stream, "ignore_eos": True, "n": 2}):
-        wait_until(lambda: len(scheduler.running) == 2)
-    wait_until(lambda: not scheduler.running, seconds=5)
+        wait_until(lambda: len(scheduler.seats.running) == 2)
+    wait_until(lambda: not scheduler.seats.running, seconds=5)
 
 
 @pytest.mark.parametrize(("stream", "error"), [(False, openai.InternalServerError), (True, openai.APIError)])

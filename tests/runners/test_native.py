@@ -6,7 +6,7 @@ import pytest
 from genai_serving.kernels.layout import PAGE, SEGMENT
 from genai_serving.kernels.targets import VARIABLE, usable_targets
 from genai_serving.prepare.measure import divergence
-from genai_serving.runners.base import Chunk
+from genai_serving.runners.base import Chunk, Kind, Prefix
 from genai_serving.runners.native.runner import NativeRunner
 from tests.support.logits import open_runner, random_tokens, reference_logits, rows_of, run_rows
 from tests.support.tiny import NATIVE_FAMILIES, PHI3_LENGTHS, write_export
@@ -71,13 +71,15 @@ def test_a_real_model_on_every_target_whatever_the_batch_and_the_threads(smol, m
 
 
 def test_a_shared_prefix_is_held_once_and_each_slot_goes_its_own_way(safetensors):
-    runner, row, endings = open_runner(safetensors("gemma3")), random_tokens(200), {3: [7, 8], 5: [9, 10]}
-    expected = [run_rows(runner, [row[:150] + ending])[0][-2:] for ending in endings.values()]
-    runner.trim(0, 0)
+    runner, row, endings = open_runner(safetensors("gemma3")), random_tokens(200), [[7, 8], [9, 10]]
+    expected = [run_rows(runner, [row[:150] + ending])[0][-2:] for ending in endings]
 
-    runner.run([Chunk(3, 0, row, 0)])
-    runner.copy(3, 5, 150)
-    assert runner.pages.in_use == -(-200 // PAGE)
-    results = runner.run([Chunk(slot, 150, ending, 2) for slot, ending in endings.items()])
+    cache, kind = runner.new_cache(), Kind(None, False)
+    first, _ = cache.claim(Prefix([], kind))
+    runner.run([Chunk(first, 0, row, 0)])
+    cache.commit(first, row)
+    cache.release(first)
+    seats = [cache.claim(Prefix(row[:150] + ending, kind)) for ending in endings]
+    results = runner.run([Chunk(*seat, ending, 2) for seat, ending in zip(seats, endings, strict=True)])
     np.testing.assert_array_equal(results, expected)
-    assert runner.pages.in_use == 150 // PAGE + 2
+    assert cache._pool.in_use == 150 // PAGE + 2

@@ -19,7 +19,7 @@ class Jobs:
     end_tokens: frozenset[int]
 
     def for_request(self, request: Request, prompt: list[int], grammar: LLMatcher | None) -> list[Job]:
-        """One for each choice. The first reads the prompt, and the others copy its KV."""
+        """One for each choice. The first reads the prompt, and the others reuse its KV."""
         self._check(request, prompt, constrained=grammar is not None)
         min_length = max(request.min_length, len(prompt) + request.min_tokens)
         unlimited = max(DEFAULT_MAX_TOKENS, min_length - len(prompt))
@@ -33,6 +33,7 @@ class Jobs:
             logprobs=request.logprobs,
             grammar=grammar,
             cache_salt=request.cache_salt,
+            owner=request.owner or object(),
         )
         seed = request.sampling.seed
         return [

@@ -108,7 +108,7 @@ class LanguageModel(Backend):
         return (await self._encode(tokens)).text
 
     def load(self) -> Load:
-        return Load(self.engine.waiting, self.engine.scheduler.kv_share)
+        return Load(self.engine.waiting, self.engine.scheduler.seats.cache.share_in_use)
 
     def is_alive(self) -> bool:
         return self.engine.is_alive

@@ -1,5 +1,6 @@
 """What protocols ask of a language model."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -80,3 +81,5 @@ class Request:
     constraint: Constraint | None = None
     tool_use: ToolUse | None = None
     cache_salt: str | None = None
+    # The same for all the prompts of one call, which then take turns with other calls as one.
+    owner: Hashable = None

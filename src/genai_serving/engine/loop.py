@@ -61,7 +61,7 @@ class Engine:
 
     @property
     def waiting(self) -> int:
-        return len(self._arrivals) + len(self.scheduler.waiting)
+        return len(self._arrivals) + self.scheduler.waiting
 
     def join(self, seconds: float) -> None:
         if self._thread:
@@ -83,7 +83,8 @@ class Engine:
             self.scheduler.remove(sequence)
             del self._callers[sequence]
         with self._lock:
-            self.scheduler.waiting.extend(self._arrivals)
+            for sequence in self._arrivals:
+                self.scheduler.add(sequence)
             self._callers |= self._arrivals
             self._arrivals.clear()
             self._working = bool(self._callers)
@@ -122,7 +123,7 @@ class Engine:
         return progress
 
     def _fail(self, work: Work, failure: Exception) -> ServingError:
-        self.scheduler.remove(work.sequence, keep_kv=False)
+        self.scheduler.remove(work.sequence, failed=True)
         if isinstance(failure, ServingError):
             return failure
         log_failure("A sequence", failure)

@@ -1,5 +1,6 @@
 """One generation's tokens, and the rules that end it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +28,8 @@ class Job:
     prompt_logprobs: int | None = None
     grammar: LLMatcher | None = None
     cache_salt: str | None = None
+    # Jobs with the same owner take turns with other owners as one.
+    owner: Hashable = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +45,8 @@ class Sequence:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.tokens = list(job.prompt)
-        self.cached_tokens = 0
+        # How much of the prompt the cache had when the sequence was first admitted.
+        self.cached_tokens: int | None = None
         self.finish_reason: FinishReason | None = None
         self.drafter = Drafter(job.prompt)
         self._sampler = Sampler(job.sampling)
@@ -73,7 +77,7 @@ class Sequence:
         if len(self.tokens) == self.job.max_length:
             self.finish_reason = self.finish_reason or "length"
         new = self.tokens[before:]
-        return Progress(new, self._scores, self.finish_reason, self.cached_tokens, self._prompt_scores)
+        return Progress(new, self._scores, self.finish_reason, self.cached_tokens or 0, self._prompt_scores)
 
     def length_after(self, more: int) -> int:
         return min(len(self.tokens) + more, self.job.max_length)

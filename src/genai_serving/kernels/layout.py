@@ -69,6 +69,10 @@ def kv_bytes(head_size: int) -> int:
     return 3 * head_size + 4 * SCALE_KINDS
 
 
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 

@@ -12,12 +12,13 @@ from genai_serving.core.settings import Device, Resources
 from genai_serving.runners.architecture import Architecture
 from genai_serving.runners.base import Capacity, Chunk, Logits
 from genai_serving.runners.budget import context_and_budget
+from genai_serving.runners.slots import SlotRunner
 from genai_serving.system import machine
 
 _STEP_TOKENS = 512
 
 
-class GenaiRunner:
+class GenaiRunner(SlotRunner):
     def __init__(self, folder: Path, model: Architecture, device: Device, resources: Resources) -> None:
         config = onnxruntime_genai.Config(str(folder))
         config.clear_providers()

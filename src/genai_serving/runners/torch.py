@@ -12,6 +12,7 @@ from genai_serving.core.settings import Resources
 from genai_serving.runners.architecture import CacheShape
 from genai_serving.runners.base import Capacity, Chunk, Logits, Runner
 from genai_serving.runners.budget import context_and_budget
+from genai_serving.runners.slots import SlotRunner
 from genai_serving.system import transformers_compat
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def runner_for(model: Any, resources: Resources) -> Runner:
     return packed
 
 
-class PackedRunner:
+class PackedRunner(SlotRunner):
     """All chunks go through the model as one row. Only attention takes them apart."""
 
     def __init__(self, model: Any, capacity: Capacity) -> None:
@@ -89,7 +90,7 @@ class PackedRunner:
             self._kv.pop(slot, None)
 
 
-class PlainRunner:
+class PlainRunner(SlotRunner):
     """One sequence at a time, in the model's own cache."""
 
     def __init__(self, model: Any, capacity: Capacity) -> None:

@@ -5,7 +5,7 @@ import copy
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from genai_serving.backends.base import Backend, Embeddings
@@ -22,9 +22,9 @@ T = TypeVar("T")
 _LARGEST_REQUESTS = 4
 
 
-@dataclass
+@dataclass(eq=False)
 class _Spent:
-    """What a request has used of its limits."""
+    """What a request has used of its limits. It also stands for the request, as the owner of its work."""
 
     since: float = field(default_factory=time.monotonic)
     inputs: int = 0
@@ -69,7 +69,7 @@ class Model:
         gained, prompt, made = self.meter.pace(self._spent.since), 0, 0
         with self._counting(request.n) as tally:
             try:
-                async with aclosing(self.backend.generate(request)) as events:
+                async with aclosing(self.backend.generate(replace(request, owner=self._spent))) as events:
                     while event := await self.in_time(anext(events, None)):
                         if isinstance(event, Delta):
                             made += len(event.tokens)

@@ -6,23 +6,21 @@ import numpy as np
 
 from genai_serving.core.settings import Resources
 from genai_serving.kernels.bounds import Stretch, check_tokens, set_picks
-from genai_serving.kernels.layout import PAGE
+from genai_serving.kernels.layout import PAGE, pages_for
 from genai_serving.kernels.library import load_library
 from genai_serving.kernels.memory import new_buffer
 from genai_serving.kernels.placement import new_placement, place
 from genai_serving.kernels.targets import chosen_target
 from genai_serving.kernels.team import Team
-from genai_serving.runners.base import Capacity, Chunk, Logits
+from genai_serving.runners.base import Capacity, Chunk, KvCache, Logits
 from genai_serving.runners.budget import context_and_budget
 from genai_serving.runners.native.decoder import Decoder, capped
 from genai_serving.runners.native.forward import ForwardPass
-from genai_serving.runners.native.pages import PageTables
+from genai_serving.runners.native.pages import PageCache
 from genai_serving.runners.native.storage import EMBEDDING, Arrays
 from genai_serving.system import machine
 
 _STEP_TOKENS = 512
-# The budget counts tokens. A slot also has a page that is part full, and those that it is about to fill.
-_SPARE_PAGES = 3
 
 
 class NativeRunner:
@@ -35,12 +33,10 @@ class NativeRunner:
         context, budget = context_and_budget(self, shape, "cpu", resources, mapped=weights)
         self.capacity = Capacity(slots, context, budget, _STEP_TOKENS, decoder.rotary_switch)
 
-        table_entries = slots * -(-context // PAGE)
-        page_count = min(budget // PAGE + _SPARE_PAGES * slots, table_entries + 1)
-        pages = new_buffer(page_count, PAGE * shape.kv_bytes_per_token, dtype=np.uint8)
-        self.pages = PageTables(pages, slots)
-        self._placement = new_placement(_STEP_TOKENS, page_count, table_entries)
-        self._forward = ForwardPass(decoder, arrays, self._placement, pages)
+        self._pages = new_buffer(pages_for(budget), PAGE * shape.kv_bytes_per_token, dtype=np.uint8)
+        self._cache = PageCache(self._pages, slots)
+        self._placement = new_placement(_STEP_TOKENS, len(self._pages), slots * pages_for(context))
+        self._forward = ForwardPass(decoder, arrays, self._placement, self._pages)
         program = [*self._forward.body(), self._forward.head(self._new_logits(0))]
         self._team = Team(load_library(chosen_target()), program, resources.threads or machine.usable_cores())
 
@@ -65,16 +61,14 @@ class NativeRunner:
         bounds = itertools.accumulate((chunk.wanted for chunk in chunks), initial=0)
         return [logits[start:end] for start, end in itertools.pairwise(bounds)]
 
-    def copy(self, source: int, target: int, length: int) -> None:
-        self.pages.share(source, target, length)
-
-    def trim(self, slot: int, length: int) -> None:
-        self.pages.trim(slot, length)
+    def new_cache(self) -> KvCache:
+        self._cache = PageCache(self._pages, self.capacity.slots)
+        return self._cache
 
     def _stretch(self, chunk: Chunk) -> Stretch:
         count = len(chunk.tokens)
         return Stretch(
-            chunk.start, count, self.pages.for_writing(chunk.slot, chunk.start, chunk.start + count)
+            chunk.start, count, self._cache.for_writing(chunk.slot, chunk.start, chunk.start + count)
         )
 
     def _set_angles(self, chunks: list[Chunk]) -> None:

@@ -12,6 +12,7 @@ from genai_serving.runners.base import Capacity, Chunk, Logits
 from genai_serving.runners.budget import context_and_budget
 from genai_serving.runners.onnx.feeds import LOGITS, Input, feeds, kv_names, slot_span
 from genai_serving.runners.onnx.kv import DeviceMemory, HostMemory, KvMemory
+from genai_serving.runners.slots import SlotRunner
 from genai_serving.system import gpu, machine
 
 _STEP_TOKENS = 512
@@ -19,7 +20,7 @@ _STEP_TOKENS = 512
 _MAX_PADDING = 512
 
 
-class BatchedRunner:
+class BatchedRunner(SlotRunner):
     def __init__(self, folder: Path, model: Architecture, device: Device, resources: Resources) -> None:
         self._model, self._device = model, device
         self._session = _session(folder / model.graph, device, resources.threads or machine.usable_cores())
