@@ -41,6 +41,15 @@ def test_the_distribution_is_that_of_transformers(options):
     assert (np.abs(counts - draws * expected) < 4.5 * np.sqrt(draws * expected) + 2).all()
 
 
+def test_a_long_tail_of_unlikely_tokens_gets_its_share():
+    logits, draws = np.log(np.float32([1, *[0.0009] * 499, *[0.0003] * 499, 0.002])), 10_000
+    logits[5], sampler = -np.inf, Sampler(Sampling(seed=0))
+    counts = np.bincount([sampler.choose(logits.copy(), []) for _ in range(draws)], minlength=len(logits))
+    expected = np.add.reduceat(draws * np.exp(logits) / np.exp(logits).sum(), parts := [0, 1, 500, 999])
+    assert (np.abs(np.add.reduceat(counts, parts) - expected) < 4 * np.sqrt(expected)).all()
+    assert counts[5] == 0
+
+
 @pytest.mark.parametrize(
     "options",
     [

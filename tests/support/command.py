@@ -45,8 +45,8 @@ def serving(*arguments, **environment):
 
 
 @contextmanager
-def left_open(url, body, path="/v1/chat/completions"):
+def left_open(url, body, path="/v1/chat/completions", headers=None):
     """A request whose client reads nothing, and leaves when the block ends."""
     with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
-        connection.request("POST", path, json.dumps(body))
+        connection.request("POST", path, json.dumps(body), headers or {})
         yield

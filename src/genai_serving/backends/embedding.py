@@ -1,6 +1,6 @@
 """An embedding model, with its requests batched by length."""
 
-import asyncio
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from genai_serving.backends.base import Backend, Embeddings, Load
 from genai_serving.backends.jobs import check_tokens
+from genai_serving.backends.tokenizing import Tokenizing, is_long
 from genai_serving.core.batches import map_inputs
 from genai_serving.core.errors import InvalidRequestError, ModelError, TooLongError, validated
-from genai_serving.core.requests import Chat, Json, Prompt
+from genai_serving.core.requests import Chat, Json, PlainText, Prompt
 from genai_serving.core.settings import ModelSettings
 from genai_serving.events import Usage
 from genai_serving.pipelines.batcher import Batcher, Item
@@ -28,8 +29,9 @@ class EmbeddingBackend(Backend):
         self.context, self._truncate = self._encoder.context, settings.truncate_prompt_tokens
         if self._truncate == 0 or (self._truncate or 0) > self.context:
             raise ModelError(f"truncate_prompt_tokens: should be -1, or from 1 to {self.context}")
+        self._tokenizing, on_cpu = Tokenizing(), device_for(settings) == "cpu"
         self._batcher = Batcher(
-            self._prepare, self._run, settings.max_batch, on_cpu=device_for(settings) == "cpu"
+            self._prepare, self._run, settings.max_batch, is_large=_is_large, on_cpu=on_cpu
         )
 
     async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None) -> Embeddings:
@@ -45,21 +47,19 @@ class EmbeddingBackend(Backend):
     async def tokenize(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, Chat | list):
             raise InvalidRequestError(f"messages: not supported for {self.kind}")
-        options = {"add_special_tokens": prompt.add_special_tokens}
-        return await asyncio.wrap_future(
-            self._batcher.thread.submit(self._encoder.tokenizer.encode, prompt.text, **options)
-        )
+        encode = partial(self._encoder.tokenizer.encode, add_special_tokens=prompt.add_special_tokens)
+        return await self._tokenizing.run(lambda: list(encode(prompt.text)), prompt)
 
     async def detokenize(self, tokens: list[int]) -> str:
         check_tokens("tokens", tokens, len(self._encoder.tokenizer))
-        return await asyncio.wrap_future(self._batcher.thread.submit(self._encoder.tokenizer.decode, tokens))
+        return await self._tokenizing.run(lambda: str(self._encoder.tokenizer.decode(tokens)), tokens)
 
     async def text_of(self, tokens: list[int]) -> str:
         def decode() -> str:
             self._check_own(tokens)
             return str(self._encoder.tokenizer.decode(tokens, skip_special_tokens=True))
 
-        return await asyncio.wrap_future(self._batcher.thread.submit(decode))
+        return await self._tokenizing.run(decode, tokens)
 
     def load(self) -> Load:
         return Load(self._batcher.waiting)
@@ -86,7 +86,7 @@ class EmbeddingBackend(Backend):
                 f"the input has {len(tokens)} tokens, and the model takes {limit}: "
                 "split it, or set truncate_prompt_tokens to -1, in the request or as a setting of the model"
             )
-        return Item(tokens, len(tokens))
+        return Item(tokens, len(tokens), is_long=_is_large(given))
 
     def _check_own(self, tokens: list[int]) -> None:
         if not self._encoder.are_own(tokens):
@@ -98,3 +98,7 @@ class EmbeddingBackend(Backend):
 
     def _run(self, batch: list[Item]) -> list[Any]:
         return list(self._encoder.encode([item.payload for item in batch]))
+
+
+def _is_large(given: tuple[str | list[int], int | None]) -> bool:
+    return is_long(PlainText(given[0]) if isinstance(given[0], str) else given[0])

@@ -9,8 +9,6 @@ from genai_serving.core.errors import InvalidRequestError, TooLongError
 from genai_serving.core.requests import DEFAULT_MAX_TOKENS, Request
 from genai_serving.engine.sequence import Job
 
-_MOST_REPEATED_SCORES = 500_000
-
 
 @dataclass(frozen=True)
 class Jobs:
@@ -62,14 +60,6 @@ class Jobs:
         check_tokens("the prompt", [max(prompt)], self.vocab_size)
         check_tokens("logit_bias", request.sampling.logit_bias, self.vocab_size)
         check_tokens("stop_token_ids", request.stop_tokens, self.vocab_size)
-        # A completion repeats them in every choice, which costs memory but no time.
-        if (
-            request.prompt_logprobs is not None
-            and (request.n - 1) * len(prompt) * (request.prompt_logprobs + 1) > _MOST_REPEATED_SCORES
-        ):
-            raise InvalidRequestError(
-                f"n choices would repeat over {_MOST_REPEATED_SCORES} of the prompt's scores"
-            )
         if constrained and (request.ignore_eos or request.min_tokens):
             raise InvalidRequestError(
                 "ignore_eos and min_tokens cannot go with an output format or forced calls"

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Hashable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from genai_serving.backends.base import Backend, Load
 from genai_serving.backends.jobs import Jobs, check_tokens
 from genai_serving.backends.model_defaults import model_defaults
+from genai_serving.backends.tokenizing import Tokenizing
 from genai_serving.core.concurrency import merged
 from genai_serving.core.errors import InvalidRequestError
 from genai_serving.core.requests import Prompt, Request
@@ -42,8 +43,7 @@ class LanguageModel(Backend):
         settings: ChatSettings,
     ) -> None:
         self._chat, self._settings, self._vocab_size = chat, settings, vocab_size
-        # One thread keeps long prompts off the event loop, and requests in their order.
-        self._tokenizing = ThreadPoolExecutor(1, thread_name_prefix="genai-tokenizer")
+        self._tokenizing = Tokenizing()
         self._end_tokens = frozenset(end_tokens)
         added = chat.tokenizer.get_added_vocab()
         self._markers = frozenset(added[marker] for marker in MARKERS & added.keys())
@@ -59,7 +59,7 @@ class LanguageModel(Backend):
 
     async def generate(self, request: Request) -> AsyncGenerator[Event, None]:
         self._jobs.check_room(self._chat.fewest_tokens(request.prompt), exact=False)
-        prompt = await self._encode(request.prompt)
+        prompt = await self._encode(request.prompt, request.owner)
         shape = self._chat.reply_shape(request.prompt, prompt, request.tool_use)
         jobs = await self._prepare(request, prompt, shape)
         markers = self._markers if shape.tool_use or shape.thought else frozenset()
@@ -116,10 +116,10 @@ class LanguageModel(Backend):
     def wait_until_idle(self, seconds: float) -> None:
         self.engine.join(seconds)
 
-    async def _encode(self, prompt: Prompt) -> Encoded:
+    async def _encode(self, prompt: Prompt, owner: Hashable = None) -> Encoded:
         if isinstance(prompt, list):
             check_tokens("the prompt", prompt, self._vocab_size)
-        return await asyncio.get_running_loop().run_in_executor(self._tokenizing, self._chat.encode, prompt)
+        return await self._tokenizing.run(partial(self._chat.encode, prompt), prompt, owner)
 
     async def _prepare(self, request: Request, prompt: Encoded, shape: ReplyShape) -> list[Job]:
         use, grammar = request.tool_use, None

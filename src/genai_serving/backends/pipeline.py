@@ -4,6 +4,7 @@ import copy
 import json
 import threading
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from genai_serving.core.errors import InvalidRequestError, last_line, validated
 from genai_serving.core.requests import Json
 from genai_serving.core.settings import ModelSettings
 from genai_serving.events import Usage
-from genai_serving.pipelines.batcher import Batcher, Item
+from genai_serving.pipelines.batcher import Batcher, Item, stop_if_abandoned
 from genai_serving.pipelines.inputs import TaskInput
 from genai_serving.pipelines.loading import SETTINGS, device_for
 from genai_serving.pipelines.tasks import TASKS
@@ -31,8 +32,13 @@ class PipelineBackend(Backend):
         self.pipe = TASKS[task].load(source, settings, task, TASKS[task].model_class)
         if limit:
             self.takes_media, self.pipe.media_limit = True, getattr(settings, limit)
+        self.pipe.model.register_forward_pre_hook(stop_if_abandoned)
         self._batcher = Batcher(
-            self._prepare, self._run, settings.max_batch, on_cpu=device_for(settings) == "cpu"
+            self._prepare,
+            self._run,
+            settings.max_batch,
+            is_large=attrgetter("is_large"),
+            on_cpu=device_for(settings) == "cpu",
         )
         self._local = threading.local()
 
@@ -46,11 +52,10 @@ class PipelineBackend(Backend):
         return Load(self._batcher.waiting)
 
     def _prepare(self, given: TaskInput) -> Item:
-        payload = given.payload(self.pipe)
-        options = given.options(self.pipe, payload) | (
-            {} if given.may_be_padded(self.pipe) else {"batch_size": 1}
-        )
-        return Item((given, payload), given.tokens(self.pipe), key=json.dumps(options, sort_keys=True))
+        payload = given.payload(pipe := self.pipe)
+        options = given.options(pipe, payload) | ({} if given.may_be_padded(pipe) else {"batch_size": 1})
+        key = json.dumps(options, sort_keys=True)
+        return Item((given, payload), given.tokens(pipe), key, given.is_long(pipe, payload))
 
     def _run(self, batch: list[Item]) -> list[Any]:
         given, payloads = zip(*(item.payload for item in batch), strict=True)

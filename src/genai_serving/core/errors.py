@@ -53,6 +53,10 @@ class UnauthorisedError(InvalidRequestError):
     headers = {"www-authenticate": "Bearer"}
 
 
+class StalledError(InvalidRequestError):
+    status = 408
+
+
 class TooLargeError(InvalidRequestError):
     status = 413
 

@@ -50,6 +50,10 @@ class PlainText:
 Prompt = Chat | PlainText | list[int]
 
 
+def texts_of(prompt: Chat | PlainText) -> list[str]:
+    return [prompt.text] if isinstance(prompt, PlainText) else [each["content"] for each in prompt.messages]
+
+
 @dataclass(frozen=True)
 class Pattern:
     regex: str

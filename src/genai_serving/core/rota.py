@@ -26,8 +26,11 @@ class Rota(Generic[T]):
         if queue:
             self._queues[owner] = queue
 
+    def first(self) -> T:
+        return next(iter(next(iter(self._queues.values()))))
+
     def pop(self) -> T:
-        self.remove(item := next(iter(next(iter(self._queues.values())))))
+        self.remove(item := self.first())
         return item
 
     def ranked(self) -> Iterator[tuple[T, int]]:

@@ -1,5 +1,6 @@
 """Choosing one sequence's next token."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -13,7 +14,7 @@ _BLOCK = 256
 
 
 class Sampler:
-    """Draws one random number per token, so a seed's answer depends on neither the batch nor drafts."""
+    """Its draws depend only on its own logits, so a seed's answer depends on neither the batch nor drafts."""
 
     def __init__(self, options: Sampling) -> None:
         self._options = options
@@ -42,33 +43,46 @@ class Sampler:
             logits[ngrams[(ngrams[:, :-1] == ngrams[-1, 1:]).all(axis=1), -1]] = -np.inf
 
     def _pick(self, logits: Logits) -> int:
+        """Most of the time would go to weighing the whole vocabulary, which only top-p alone needs."""
         options = self._options
-        best = best_token(logits)
+        peak = logits[best := best_token(logits)]
         if options.greedy:
             return best
+        if 0 < options.top_k < len(logits):
+            tokens = np.sort(largest(logits, options.top_k))
+            total = float(self._weights(logits[tokens], peak).sum())
+        elif options.top_p < 1:
+            total = float((weights := self._weights(logits, peak)).sum())
+            # All the tokens below this weigh less together than the tail that top-p drops.
+            tokens = np.flatnonzero(weights >= min(1, (1 - options.top_p) * total / len(logits)))
+        else:
+            return self._draw_from_all(logits, peak)
+        weights = self._weights(logits[tokens], peak)
+        kept = _nucleus(weights, options.top_p * total)
+        return int(tokens[kept[_draw(weights[kept], self._random.random())]])
 
-        logits -= logits[best]
-        logits *= 1 / options.temperature
-        weights = np.exp(logits, out=logits)
-        if options.min_p:
-            weights *= weights >= options.min_p  # the best weighs 1
-        if not options.top_k and options.top_p == 1:
-            return _draw(weights, self._random.random())
-        kept = _likeliest(weights, options.top_k, options.top_p)
-        return int(kept[_draw(weights[kept], self._random.random())])
+    def _draw_from_all(self, logits: Logits, peak: np.float32) -> int:
+        """Rejection sampling, in which each token below a floor stands in as if it weighed that much."""
+        floor = 1 / len(logits)
+        is_likely = logits >= peak + np.float32(self._options.temperature * math.log(floor))
+        likely = np.flatnonzero(is_likely)
+        total = float((weights := self._weights(logits[likely], peak)).sum())
+        while (point := self._random.random() * (total + 1)) >= total:
+            token = min(int((point - total) * len(logits)), len(logits) - 1)
+            if not is_likely[token] and self._random.random() * floor < self._weights(logits[token], peak):
+                return token
+        return int(likely[_draw(weights, point / total)])
+
+    def _weights(self, logits: Logits, peak: np.float32) -> Logits:
+        """The best token weighs 1."""
+        weights = np.exp((logits - peak) * np.float32(1 / self._options.temperature))
+        return np.asarray(weights * (weights >= self._options.min_p) if self._options.min_p else weights)
 
 
-def _likeliest(weights: Logits, top_k: int, top_p: float) -> NDArray[np.intp]:
-    """The tokens that top-k and then top-p keep, found without sorting the vocabulary."""
-    if 0 < top_k < len(weights):
-        candidates = largest(weights, top_k)
-        total = weights[candidates].sum()
-    else:
-        total = weights.sum()
-        # All the tokens below this weigh less together than the tail that top-p drops.
-        candidates = np.flatnonzero(weights >= min(1, (1 - top_p) * total / len(weights)))
-    ranked = candidates[np.argsort(-weights[candidates])]
-    return np.sort(ranked[: weights[ranked].cumsum().searchsorted(top_p * total) + 1])
+def _nucleus(weights: Logits, mass: float) -> NDArray[np.intp]:
+    """The fewest entries that weigh this much together, in their own order."""
+    ranked = np.argsort(-weights)
+    return np.sort(ranked[: weights[ranked].cumsum().searchsorted(mass) + 1])
 
 
 def _draw(weights: Logits, uniform: float) -> int:

@@ -39,5 +39,5 @@ def scores(logits: Logits, token: int, alternatives: int) -> list[Score]:
     peak = logits[best_token(logits)]
     normaliser = peak + np.log(np.exp(logits - peak).sum())
     likeliest = largest(logits, alternatives).tolist() if alternatives else []
-    ranked = [(np.count_nonzero(logits > logits[token]) + 1, token), *enumerate(likeliest, 1)]
-    return [Score(each, max(float(logits[each] - normaliser), _FLOOR), int(rank)) for rank, each in ranked]
+    ranked = [(int(np.count_nonzero(logits > logits[token])) + 1, token), *enumerate(likeliest, 1)]
+    return [Score(each, max(float(logits[each] - normaliser), _FLOOR), rank) for rank, each in ranked]

@@ -11,15 +11,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from genai_serving.core.errors import ServingError
+from genai_serving.core.errors import StalledError, TooLargeError, UnauthorisedError
+from genai_serving.hosts.uploads import Uploads
 from genai_serving.protocols.exchange import check_headers
 from genai_serving.protocols.routes import respond
-from genai_serving.protocols.wire import EVENT_STREAM, HttpCall, Stream
+from genai_serving.protocols.wire import EVENT_STREAM, HttpCall, Reply, Stream
 from genai_serving.service.policy import MB, Policy
 from genai_serving.service.registry import Service
 
-# Bodies of over a MiB that are read at once. The others wait in their sockets.
-_UPLOADS = 8
 # A request that passes its deadline is told so. A client that has not read even that by now is cut off.
 _GRACE_SECONDS = 2
 
@@ -27,7 +26,7 @@ _GRACE_SECONDS = 2
 class App:
     def __init__(self, answer: Callable[[HttpCall], Awaitable[Response]], policy: Policy) -> None:
         self._answer, self._policy = answer, policy
-        self._uploads = asyncio.Semaphore(_UPLOADS)
+        self._uploads = Uploads()
 
     @classmethod
     def of(cls, service: Service) -> Self:
@@ -41,7 +40,11 @@ class App:
         call = HttpCall(request.method, path, b"", request.headers)
         with suppress(ClientDisconnect, TimeoutError):
             async with asyncio.timeout(self._policy.max_seconds + _GRACE_SECONDS):
-                call = replace(call, body=await self._body(call, request))
+                try:
+                    call = replace(call, body=await self._body(call, request))
+                except StalledError as error:
+                    await _as_response(Reply.of(error))(scope, receive, send)
+                    return
                 async with asyncio.TaskGroup() as tasks:
                     answering = tasks.create_task(self._send(call, request, send))
                     # This also comes when the reply is complete.
@@ -52,14 +55,16 @@ class App:
     async def _body(self, call: HttpCall, request: Request) -> bytes:
         """No more of it than the core needs in order to refuse the request."""
         body = bytearray()
-        with suppress(ServingError):
+        with suppress(UnauthorisedError, TooLargeError):
             check_headers(self._policy, call)
-            async with AsyncExitStack() as turn:
+            async with AsyncExitStack() as stack:
                 async for piece in request.stream():
                     if len(body) <= MB < len(body) + len(piece):
-                        await turn.enter_async_context(self._uploads)
+                        progress = await stack.enter_async_context(self._uploads.turn())
                     body += piece
                     self._policy.check_size(len(body))
+                    if len(body) > MB:
+                        progress(len(body))
         return bytes(body)
 
     async def _send(self, call: HttpCall, request: Request, send: Send) -> None:
@@ -72,7 +77,10 @@ class App:
 
 
 async def _response(service: Service, call: HttpCall) -> Response:
-    reply = await respond(service, call)
+    return _as_response(await respond(service, call))
+
+
+def _as_response(reply: Reply | Stream) -> Response:
     if isinstance(reply, Stream):
         return StreamingResponse(reply.frames, headers=reply.headers, media_type=EVENT_STREAM)
     return Response(reply.content, reply.status, reply.headers, reply.content_type)

@@ -76,7 +76,7 @@ def _resampled(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Samples]:
     resampler = av.AudioResampler("fltp", rate=rate)
     for frame in itertools.chain(frames, [None]):
         for resampled in resampler.resample(frame):
-            yield resampled.to_ndarray().mean(axis=0)
+            yield resampled.to_ndarray().mean(axis=0, dtype=np.float32)
 
 
 @cache

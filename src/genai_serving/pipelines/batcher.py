@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from genai_serving.core.batches import gather_inputs
+from genai_serving.core.errors import ClientLeftError
+from genai_serving.core.rota import Rota
 
 # A pass costs about as much as this many tokens more, so a batch may take on that much padding.
 _PASS_COST = 24
@@ -19,6 +22,23 @@ _BATCH_TOKENS = 448
 _GPU_SCALE = 32
 # How many waiting inputs are compared by length at a time.
 _WINDOW = 512
+# Several, so that a recording of a minute need not wait for one of an hour.
+_LONG_AT_ONCE = 4
+
+_running = threading.local()
+
+
+class Result(NamedTuple):
+    output: Any
+    tokens: int
+
+
+@dataclass(eq=False)
+class _Ticket:
+    given: Any
+    # One for each request, which is set once that no longer waits.
+    left: threading.Event
+    done: Future[Result] = field(default_factory=Future)
 
 
 @dataclass(eq=False)
@@ -29,7 +49,9 @@ class Item:
     tokens: int = 0
     # Only items with equal keys share a batch.
     key: Hashable = None
-    done: Future["Result"] = field(default_factory=Future)
+    # Whether it would keep others waiting, as a long recording does. It then runs alone.
+    is_long: bool = False
+    ticket: _Ticket = field(init=False)
 
     @property
     def size(self) -> int:
@@ -37,15 +59,17 @@ class Item:
         return self.tokens or _BATCH_TOKENS
 
 
-class Result(NamedTuple):
-    output: Any
-    tokens: int
+def stop_if_abandoned(*_: object) -> None:
+    """A hook for a model's passes, which ends a batch that nobody waits for."""
+    if (batch := getattr(_running, "batch", None)) and all(item.ticket.left.is_set() for item in batch):
+        raise ClientLeftError
 
 
 class Batcher:
-    """It never waits for a batch to fill: the oldest input goes next, with those of a similar length.
+    """It never waits for a batch to fill: requests take turns, and inputs of a similar length go along.
 
-    A lone batch gets every core. Under load, two lanes get half each, which wastes less on waiting.
+    A lone batch gets every core. Under load, two lanes get half each, which wastes less on waiting. Inputs
+    that would keep the others waiting have threads of their own.
     """
 
     def __init__(
@@ -54,72 +78,107 @@ class Batcher:
         run: Callable[[list[Item]], list[Any]],
         max_batch: int,
         *,
+        is_large: Callable[[Any], bool],
         on_cpu: bool,
     ) -> None:
-        self._prepare, self._run, self._max_batch = prepare, run, max_batch
-        self._arrivals: queue.SimpleQueue[tuple[Any, Future[Result]]] = queue.SimpleQueue()
-        self._ready: list[Item] = []
+        """`is_large` says whether an input may be slow to prepare. It is prepared twice unless it is long."""
+        self._prepare, self._run, self._max_batch, self._is_large = prepare, run, max_batch, is_large
+        self._arrivals: queue.SimpleQueue[_Ticket] = queue.SimpleQueue()
+        self._unprepared: Rota[_Ticket] = Rota()
+        self._ready: Rota[Item] = Rota()
+        self._long: Rota[_Ticket] = Rota()
+        self._long_lock = threading.Lock()
         scale = 1 if on_cpu else _GPU_SCALE
         self._most_padding, self._most_tokens = scale * _PASS_COST, scale * _BATCH_TOKENS
         cores = torch.get_num_threads()
         self._lanes = [_thread_with(cores // 2) for _ in range(2 if on_cpu and cores > 1 else 0)]
-        self._running: dict[Future[None], ThreadPoolExecutor] = {}
+        self._in_lanes: dict[Future[None], ThreadPoolExecutor] = {}
         # It comes last, since the last count that was set is also the default for other new threads.
-        self.thread = _thread_with(cores)
+        self._thread = _thread_with(cores)
+        self._long_threads = ThreadPoolExecutor(_LONG_AT_ONCE, "genai-pipeline-long")
 
     @property
     def waiting(self) -> int:
-        return len(self._ready) + self._arrivals.qsize()
+        return self._arrivals.qsize() + len(self._unprepared) + len(self._ready) + len(self._long)
 
     async def submit(self, field: str, inputs: Sequence[Any]) -> list[Result]:
         """Callable from any event loop. If one input fails, the request's others are dropped."""
-        futures: list[Future[Result]] = [Future() for _ in inputs]
-        for arrival in zip(inputs, futures, strict=True):
-            self._arrivals.put(arrival)
-        self.thread.submit(self._work)
-        return await gather_inputs(field, list(map(asyncio.wrap_future, futures)))
+        left = threading.Event()
+        tickets = [_Ticket(given, left) for given in inputs]
+        for ticket in tickets:
+            (self._set_aside if self._is_large(ticket.given) else self._arrivals.put)(ticket)
+        self._thread.submit(self._work)
+        try:
+            return await gather_inputs(field, [asyncio.wrap_future(ticket.done) for ticket in tickets])
+        finally:
+            left.set()
 
     def _work(self) -> None:
-        while self._ready or not self._arrivals.empty():
+        while self._ready or self._unprepared or not self._arrivals.empty():
             free = self._free_lanes()
             self._take_arrivals()
             if not (batch := self._next_batch()):
                 continue
-            if free and (self._ready or self._running):
-                self._running[free[0].submit(self._finish, batch)] = free[0]
+            if free and (self._ready or self._in_lanes):
+                self._in_lanes[free[0].submit(self._finish, batch)] = free[0]
             else:
                 self._finish(batch)
 
+    def _set_aside(self, ticket: _Ticket) -> None:
+        with self._long_lock:
+            self._long.add(ticket, ticket.left)
+        self._long_threads.submit(self._work_on_long)
+
+    def _work_on_long(self) -> None:
+        with self._long_lock:
+            ticket = self._long.pop()
+        if (item := self._prepared(ticket)) and not item.is_long:
+            self._arrivals.put(ticket)
+            self._thread.submit(self._work)
+        elif item and ticket.done.set_running_or_notify_cancel():
+            self._finish([item])
+
     def _free_lanes(self) -> list[ThreadPoolExecutor]:
-        if len(self._running) == len(self._lanes):
-            wait(self._running, return_when=FIRST_COMPLETED)
-        self._running = {work: lane for work, lane in self._running.items() if not work.done()}
-        return [lane for lane in self._lanes if lane not in self._running.values()]
+        if len(self._in_lanes) == len(self._lanes):
+            wait(self._in_lanes, return_when=FIRST_COMPLETED)
+        self._in_lanes = {work: lane for work, lane in self._in_lanes.items() if not work.done()}
+        return [lane for lane in self._lanes if lane not in self._in_lanes.values()]
 
     def _take_arrivals(self) -> None:
-        while self._has_room() and not self._arrivals.empty():
-            given, done = self._arrivals.get()
-            try:
-                if not done.cancelled():
-                    self._ready.append(self._prepare(given))
-                    self._ready[-1].done = done
-            except Exception as error:
-                if done.set_running_or_notify_cancel():
-                    done.set_exception(error)
+        while not self._arrivals.empty():
+            self._unprepared.add(ticket := self._arrivals.get(), ticket.left)
+        while self._unprepared and self._has_room():
+            item = self._prepared(ticket := self._unprepared.pop())
+            if item and item.is_long:  # it is prepared again in its turn, and takes no memory until then
+                self._set_aside(ticket)
+            elif item:
+                self._ready.add(item, ticket.left)
+
+    def _prepared(self, ticket: _Ticket) -> Item | None:
+        if ticket.done.cancelled():
+            return None
+        try:
+            item = self._prepare(ticket.given)
+        except Exception as error:
+            if ticket.done.set_running_or_notify_cancel():
+                ticket.done.set_exception(error)
+            return None
+        item.ticket = ticket
+        return item
 
     def _has_room(self) -> bool:
         """Decoded media are large, and have no tokens by which to compare them."""
-        is_media = self._ready and not self._ready[0].tokens
+        is_media = self._ready and not self._ready.first().tokens
         return len(self._ready) < (2 * self._most_tokens // _BATCH_TOKENS if is_media else _WINDOW)
 
     def _next_batch(self) -> list[Item]:
         if not self._ready:
             return []
-        oldest = self._ready[0]
+        first = self._ready.first()
         batch: list[Item] = []
         longest = tokens = 0
-        alike = (item for item in self._ready if item.key == oldest.key)
-        for item in sorted(alike, key=lambda item: abs(item.tokens - oldest.tokens)):
+        alike = (item for item, _ in self._ready.ranked() if item.key == first.key)
+        for item in sorted(alike, key=lambda item: abs(item.tokens - first.tokens)):
             places = (len(batch) + 1) * max(longest, item.size)
             if batch and (
                 places > min(self._most_tokens, tokens + item.size + self._most_padding)
@@ -128,21 +187,25 @@ class Batcher:
                 break
             batch.append(item)
             longest, tokens = max(longest, item.size), tokens + item.size
-        self._ready = [item for item in self._ready if item not in batch]
-        return [item for item in batch if item.done.set_running_or_notify_cancel()]
+        for item in batch:
+            self._ready.remove(item)
+        return [item for item in batch if item.ticket.done.set_running_or_notify_cancel()]
 
     def _finish(self, batch: list[Item]) -> None:
+        _running.batch = batch
         try:
             outputs = list(zip(batch, self._run(batch), strict=True))
         except Exception as error:
             if len(batch) == 1:
-                batch[0].done.set_exception(error)
+                batch[0].ticket.done.set_exception(error)
                 return
             for item in batch:  # so that one bad input fails alone
                 self._finish([item])
             return
+        finally:
+            _running.batch = None
         for item, output in outputs:
-            item.done.set_result(Result(output, item.tokens))
+            item.ticket.done.set_result(Result(output, item.tokens))
 
 
 def _thread_with(cores: int) -> ThreadPoolExecutor:

@@ -20,6 +20,10 @@ from genai_serving.core.tasks import as_output
 from genai_serving.pipelines import media
 from genai_serving.pipelines.loading import longest_input
 
+_LONG_CHARACTERS, _LONG_SECONDS = 8192, 30
+# This much can be minutes of compressed speech.
+_LONG_BASE64 = 2**18
+
 _Activation = Literal["sigmoid", "softmax", "none"]
 _Words = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=1024)]
 
@@ -32,6 +36,15 @@ def _named(*names: str) -> Any:
 class TaskInput(Body):
     # The setting that bounds the input, if it is an image or a recording.
     media_limit: ClassVar[str | None] = None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its payload or its tokens may take long to find."""
+        return False
+
+    def is_long(self, pipe: Any, payload: Any) -> bool:
+        """Whether it would keep other inputs waiting."""
+        return self.is_large
 
     def payload(self, pipe: Any) -> Any:
         raise NotImplementedError
@@ -53,6 +66,10 @@ class TaskInput(Body):
 class TextInput(TaskInput):
     inputs: ValidText = _named("text")
     truncation: bool = False
+
+    @property
+    def is_large(self) -> bool:
+        return sum(len(text or "") for text in self._texts()) > _LONG_CHARACTERS
 
     def payload(self, pipe: Any) -> Any:
         return self.inputs
@@ -129,6 +146,10 @@ class ZeroShot(TextInput):
     hypothesis_template: Annotated[str, Field(pattern=r"^[^{}]*\{\}[^{}]*$")] = "This example is {}."
     multi_label: bool = False
     truncation: bool = Field(False, exclude=True)
+
+    def is_long(self, pipe: Any, payload: Any) -> bool:
+        """Each label is a pass over the text."""
+        return len(self.inputs) * len(self.candidate_labels) > _LONG_CHARACTERS
 
     def _texts(self) -> tuple[str | None, ...]:
         return self.inputs, self.hypothesis_template.format(max(self.candidate_labels, key=len))
@@ -229,6 +250,13 @@ class SpeechRecognition(TaskInput):
     return_timestamps: bool | Literal["word", "char"] = False
     chunk_length_s: Annotated[PositiveFloat, Field(ge=1)] | None = None
     generate_kwargs: SpeechDecoding | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.inputs) > _LONG_BASE64
+
+    def is_long(self, pipe: Any, payload: Any) -> bool:
+        return bool(len(payload) > _LONG_SECONDS * pipe.feature_extractor.sampling_rate)
 
     def payload(self, pipe: Any) -> Any:
         if self.generate_kwargs and not pipe.model.can_generate():

@@ -34,7 +34,7 @@ def read_within(body: Any, limits: Limits) -> Parsed:
         limits.check("max_values", sum(map(body.count, b",[{")), "commas and brackets")
     data = read_json(body)
     level: list[Any] = [data]
-    depth = values = objects = characters = 0
+    depth = values = objects = messages = characters = 0
     while level:
         dicts = [each for each in level if isinstance(each, dict)]
         lists = [each for each in level if isinstance(each, list)]
@@ -43,6 +43,8 @@ def read_within(body: Any, limits: Limits) -> Parsed:
         level = [value for each in (*map(dict.values, dicts), *lists) for value in each]
         limits.check("max_depth", depth := depth + bool(dicts or lists), "levels of nesting, at least")
         limits.check("max_objects", objects := objects + len(dicts), "JSON objects, at least")
+        messages += sum("role" in each for each in dicts)
+        limits.check("max_messages", messages, "messages, at least")
         limits.check("max_values", values := values + len(level), "JSON values, at least")
     limits.check_size(characters)
     for name in ("inputs", "input", "prompt"):

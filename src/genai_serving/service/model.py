@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from genai_serving.backends.base import Backend, Embeddings
 from genai_serving.backends.remote_events import deltas_in
 from genai_serving.core.errors import DeadlineError
-from genai_serving.core.requests import Json, Request
+from genai_serving.core.requests import Json, Prompt, Request
 from genai_serving.events import Delta, Event, Started, Usage
 from genai_serving.service.metrics import Meter
 from genai_serving.service.policy import MB, Limits
@@ -28,6 +28,7 @@ class _Spent:
 
     since: float = field(default_factory=time.monotonic)
     inputs: int = 0
+    prompt_logprobs: int = 0
 
 
 @dataclass
@@ -69,6 +70,7 @@ class Model:
         gained, prompt, made = self.meter.pace(self._spent.since), 0, 0
         with self._counting(request.n) as tally:
             try:
+                await self._spend_prompt_logprobs(request)
                 async with aclosing(self.backend.generate(replace(request, owner=self._spent))) as events:
                     while event := await self.in_time(anext(events, None)):
                         if isinstance(event, Delta):
@@ -82,6 +84,10 @@ class Model:
             finally:  # a client that left has used tokens too
                 if not tally.usage.total_tokens:
                     tally.usage = Usage(prompt, made)
+
+    async def tokenize(self, prompt: Prompt) -> list[int]:
+        self.limits.check_prompt(prompt)
+        return await self.in_time(self.backend.tokenize(prompt))
 
     async def embed(self, inputs: list[str] | list[list[int]], truncate: int | None = None) -> Embeddings:
         with self._counting(len(inputs)) as tally:
@@ -116,6 +122,15 @@ class Model:
     def _spend(self, inputs: int) -> None:
         self._spent.inputs += inputs
         self.limits.check("max_inputs", self._spent.inputs, "inputs and choices, at least")
+
+    async def _spend_prompt_logprobs(self, request: Request) -> None:
+        """A completion repeats them in every choice. They cost no more to compute, but far more to write."""
+        if request.prompt_logprobs is not None and self.backend.context:
+            length = min(len(await self.tokenize(request.prompt)), self.backend.context)
+            self._spent.prompt_logprobs += request.n * length * (request.prompt_logprobs + 1)
+            self.limits.check(
+                "max_prompt_logprobs", self._spent.prompt_logprobs, "prompt log-probabilities, at least"
+            )
 
     @contextmanager
     def _counting(self, inputs: int) -> Iterator[_Tally]:

@@ -15,7 +15,7 @@ from genai_serving.core.errors import (
     UnauthorisedError,
     validated,
 )
-from genai_serving.core.requests import Chat, Request
+from genai_serving.core.requests import Chat, Prompt, Request, texts_of
 
 MB = 2**20
 
@@ -31,6 +31,11 @@ class Limits(BaseModel):
 
     max_body_mb: float = Field(32, gt=0, description="The largest request body, in MiB.")
     max_text_chars: int = Field(4_000_000, gt=0, description="The most text in a request to a text model.")
+    max_prompt_bytes: int = Field(2_000_000, gt=0, description="The most text in one prompt, in UTF-8.")
+    max_messages: int = Field(8192, gt=0, description="The most chat messages in a request.")
+    max_prompt_logprobs: int = Field(
+        1_000_000, gt=0, description="The most log-probabilities of prompts in a request's reply."
+    )
     max_values: int = Field(1_000_000, gt=0, description="The most JSON values in a request.")
     max_objects: int = Field(50_000, gt=0, description="The most JSON objects in a request.")
     max_depth: int = Field(64, gt=0, le=200, description="The deepest nesting of JSON in a request.")
@@ -56,7 +61,13 @@ class Limits(BaseModel):
         if body_bytes > self.body_bytes:
             raise TooLargeError(f"the body is too large: max_body_mb is {self.max_body_mb:g}")
 
+    def check_prompt(self, prompt: Prompt) -> None:
+        if not isinstance(prompt, list):
+            size = sum(len(text.encode(errors="replace")) for text in texts_of(prompt))
+            self.check("max_prompt_bytes", size, "bytes of text in one prompt")
+
     def check_request(self, request: Request) -> None:
+        self.check_prompt(request.prompt)
         self.check("max_n", request.n, "choices")
         self.check("max_stops", len(request.stop), "stop strings")
         self.check("max_stop_chars", max(map(len, request.stop), default=0), "characters in a stop string")

@@ -12,7 +12,7 @@ from transformers import TokenizersBackend
 from transformers.utils.chat_template_utils import mark_control_tokens
 
 from genai_serving.core.errors import InvalidRequestError, ModelError, last_line
-from genai_serving.core.requests import Chat, Json, Message, PlainText, Prompt, Tool, ToolUse
+from genai_serving.core.requests import Chat, Json, Message, Prompt, Tool, ToolUse, texts_of
 from genai_serving.core.settings import ChatSettings
 from genai_serving.text import conversation
 from genai_serving.text.formats import thought_format, tool_format
@@ -77,8 +77,7 @@ class ChatFormat:
         """A bound that needs no tokenising, which would take seconds on a huge prompt."""
         if isinstance(prompt, list):
             return len(prompt)
-        texts = [prompt.text] if isinstance(prompt, PlainText) else [m["content"] for m in prompt.messages]
-        return sum(map(len, texts)) // self._longest_token
+        return sum(map(len, texts_of(prompt))) // self._longest_token
 
     def reply_shape(self, prompt: Prompt, encoded: Encoded, tool_use: ToolUse | None) -> ReplyShape:
         ending, thought = encoded.text.rstrip(), self._thought if isinstance(prompt, Chat) else None

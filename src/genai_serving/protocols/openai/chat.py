@@ -63,6 +63,7 @@ class ChatRenderer(Renderer):
         for delta in done.choices:
             empty = {"role": "assistant", "content": None if delta.calls else "", "refusal": None}
             choices.append(self._choice(delta, message=empty | self._message(delta)))
+            await self.let_others_run(delta, done.started)
         return self.reply(choices, done.usage) | self._about_prompt(done.started)
 
     async def chunks(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[Json, None]:

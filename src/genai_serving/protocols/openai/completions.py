@@ -73,9 +73,11 @@ class CompletionRenderer(Renderer):
     async def whole(self, streams: list[Events]) -> Json:
         completions = await gather_inputs("prompt", list(map(collect, streams)))
         self._started = {number: done.started for number, done in enumerate(completions)}
-        choices = [
-            self._choice(number, delta) for number, done in enumerate(completions) for delta in done.choices
-        ]
+        choices = []
+        for number, done in enumerate(completions):
+            for delta in done.choices:
+                choices.append(self._choice(number, delta))
+                await self.let_others_run(delta, done.started)
         return self.reply(choices, sum((done.usage for done in completions), Usage()))
 
     async def chunks(self, streams: list[Events]) -> AsyncGenerator[Json, None]:

@@ -1,11 +1,12 @@
 """The parts that chat completions and completions write alike."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 
 from genai_serving.core.requests import Json
-from genai_serving.events import Delta, Logprob, Usage
+from genai_serving.events import Delta, Logprob, Started, Usage
 from genai_serving.protocols.openai.options import GenerationBody
 from genai_serving.protocols.wire import Stream, stream
 from genai_serving.service.model import Model
@@ -49,6 +50,11 @@ class Renderer:
         if delta.finish_reason:
             choice["stop_reason"] = delta.stop_reason
         return choice | {"token_ids": delta.tokens} if self.with_ids else choice
+
+    async def let_others_run(self, written: Delta, started: Started) -> None:
+        """Writing many choices' log-probabilities takes seconds."""
+        if written.logprobs or started.logprobs:
+            await asyncio.sleep(0)
 
     def is_news(self, delta: Delta) -> bool:
         return bool(delta.pieces or delta.logprobs or delta.finish_reason or self.with_ids)

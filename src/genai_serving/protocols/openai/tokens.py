@@ -32,7 +32,7 @@ async def tokenize(model: Model, data: Json) -> Reply:
     else:
         body = validated(TokenizeText, data)
         prompt = PlainText(body.prompt, body.add_special_tokens)
-    tokens = await model.backend.tokenize(prompt)
+    tokens = await model.tokenize(prompt)
     return Reply({"tokens": tokens, "count": len(tokens), "max_model_len": model.backend.context})
 
 
