@@ -1,11 +1,11 @@
 # A RunPod worker with its model inside: see docs/runpod.md.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 ARG MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
 # cpu or cuda
 ARG DEVICE=cpu
 # PyPI's torch brings the CUDA libraries, which ONNX Runtime then uses too.
-ARG TORCH=torch==2.13.0
+ARG TORCH=torch==2.16.0
 
 ENV HF_MODEL_NAME=$MODEL DEVICE=$DEVICE PIP_NO_CACHE_DIR=1
 WORKDIR /app

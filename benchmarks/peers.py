@@ -13,7 +13,7 @@ from genai_serving.system import machine
 
 LLAMA = "llama_cpp_python-0.3.38"
 _PACKAGES = [
-    *("torch==2.13.0", "openvino-genai==2026.4.*", "optimum-intel[openvino]==2.4.*", "sentencepiece"),
+    *("openvino-genai==2026.4.*", "optimum-intel[openvino]==2.4.*", "sentencepiece"),
     *("starlette", "uvicorn", "cmake", "ninja", "scikit-build-core"),
 ]
 _CMAKE = [
@@ -57,8 +57,7 @@ class Peers:
         (consent := Path.home() / "intel/openvino_telemetry").parent.mkdir(exist_ok=True)
         consent.write_text("0")
         self._run(sys.executable, "-m", "venv", "venv")
-        self._run(self._bin / "pip", "install", *_PACKAGES)
-        self._run(self._bin / "pip", "uninstall", "--yes", "torchvision")  # it may not match a CPU torch
+        self._run(sys.executable, "-m", "uv", "pip", "install", "--python", "venv", *_PACKAGES)
 
     def _build(self):
         """From source, since a generic binary is unfairly slow."""

@@ -2,6 +2,7 @@ import functools
 import os
 import re
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import openai
@@ -22,10 +23,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# MLRun needs an older Python, so `make test` runs these files, and the tests marked `mlrun`, on that.
+MLRUN_TESTS = re.compile(r"tests/(hosts/mlrun|test_(hf_serving|manual|notebooks|onnx_genai_serving))")
+
+
+def pytest_ignore_collect(collection_path):
+    return True if MLRUN_TESTS.search(collection_path.as_posix()) and not find_spec("mlrun") else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Two halves of about equal length for `make test`, each of which builds its own fixtures once."""
     for item in items:
+        if MLRUN_TESTS.match(item.nodeid):
+            item.add_marker(pytest.mark.mlrun)
         exports = re.match(
             r"tests/(backends|engine|prepare|runners|text|test_cli|hosts/mlrun/test_one)", item.nodeid
         )

@@ -6,10 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from genai_serving.core.errors import ModelError
-from genai_serving.hosts.mlrun.deploy.folder import load_function
 from tests.support.command import new_cache, run, serving
-from tests.support.project import copy_project
+from tests.support.project import copy_project, on_mlrun
 
 
 def without(folder, *modules):
@@ -76,17 +74,6 @@ def test_a_failure_is_one_clear_line(arguments, cause):
     assert cause in line
 
 
-def test_a_project_file_reads_the_same_as_windows_saves_it_or_is_named(tmp_path):
-    file = copy_project(tmp_path) / "project.yaml"
-    text = file.read_text()
-    clean = load_function(tmp_path, None, {}).spec.graph["local"].to_dict()
-    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert load_function(tmp_path, None, {}).spec.graph["local"].to_dict() == clean
-    file.write_text(text, encoding="utf-16")
-    with pytest.raises(ModelError, match=r"project\.yaml is not YAML in UTF-8"):
-        load_function(tmp_path, None, {})
-
-
 def test_a_taken_port_is_reported_before_any_model_loads():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in run("serve", "./any", "--port", taken.getsockname()[1]).stderr
@@ -110,8 +97,8 @@ def test_help_needs_none_of_the_slow_libraries(tmp_path):
     [
         (None, ["--max-n", 128], 128),
         (None, [], 2),
-        ({"max_n": 3}, ["--max-n", 128], 128),
-        ({"max_n": 3}, [], 3),
+        on_mlrun({"max_n": 3}, ["--max-n", 128], 128),
+        on_mlrun({"max_n": 3}, [], 3),
     ],
 )
 def test_a_flag_beats_the_project_which_beats_the_variable(smol, tmp_path, in_project, flags, limit):

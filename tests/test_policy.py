@@ -3,9 +3,11 @@
 import asyncio
 import json
 import re
+import select
 import signal
 import socket
 from collections import Counter
+from contextlib import ExitStack
 
 import aiohttp
 import httpx
@@ -13,8 +15,8 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.command import serving
-from tests.support.project import copy_project
+from tests.support.command import left_open, serving
+from tests.support.project import copy_project, on_mlrun
 from tests.support.spy import wait_until
 
 KEY, PRIVATE = "sk-only-for-this-test", "zebra-crossing"
@@ -23,7 +25,7 @@ HELLO = {"messages": [{"role": "user", "content": f"Say {PRIVATE}"}], "max_token
 ENDLESS = HELLO | {"max_tokens": 8000, "ignore_eos": True}
 
 
-@pytest.fixture(scope="module", params=["plain", "project"])
+@pytest.fixture(scope="module", params=["plain", on_mlrun("project")])
 def guarded(request, tmp_path_factory, smol):
     """The last test ends the server."""
     project = copy_project(tmp_path_factory.mktemp("project"), models={}, limits={"max_queue": 8})
@@ -65,6 +67,14 @@ def test_every_route_but_health_needs_the_key(guarded):
     [
         ("max_body_mb", INFER, {"inputs": ["a" * 7_000_000]}),
         ("max_text_chars", "/tokenize", {"prompt": "a" * 5_000_000}),
+        ("max_prompt_bytes", "/tokenize", {"prompt": "雨" * 700_000}),
+        ("max_prompt_bytes", INFER, {"inputs": ["雨" * 700_000]}),
+        ("max_messages", CHAT, {"messages": HELLO["messages"] * 8193}),
+        (
+            "max_prompt_logprobs",
+            "/v1/completions",
+            {"prompt": [[5] * 180] * 3, "n": 128, "prompt_logprobs": 20},
+        ),
         ("max_values", "/detokenize", {"tokens": [5] * 1_100_000}),
         ("max_objects", CHAT, {"messages": [{}] * 60_000}),
         ("max_depth", INFER, {"inputs": nested(70)}),
@@ -85,6 +95,28 @@ def test_a_refusal_names_its_limit(guarded, limit, path, body):
 
 def test_a_body_of_no_stated_length_is_cut_off(guarded):
     assert guarded.post(CHAT, content=(b" " * 2**20 for _ in range(9))).status_code == 413
+
+
+def test_stalled_uploads_give_way(guarded):
+    head = f"POST {CHAT} HTTP/1.1\r\nhost: x\r\nx-api-key: {KEY}\r\ncontent-length: 5000000\r\n\r\n"
+    with ExitStack() as stack:
+        address = ("127.0.0.1", guarded.base_url.port)
+        stalled = [stack.enter_context(socket.create_connection(address, 10)) for _ in range(8)]
+        for each in stalled:
+            each.sendall(head.encode() + b" " * 1_100_000)
+        assert not select.select(stalled, [], [], 1.5)[0], "nobody was waiting"
+        assert guarded.post(CHAT, content=" " * 2_000_000 + json.dumps(HELLO)).status_code == 200
+        (dropped,), *_ = select.select(stalled, [], [], 5)
+        assert dropped.recv(12) == b"HTTP/1.1 408"
+
+
+def test_a_request_with_many_prompts_lets_another_pass(guarded):
+    many = {"prompt": [f"Story {i}:" for i in range(200)], "max_tokens": 4000, "ignore_eos": True}
+    with left_open(guarded.url, many, "/v1/completions", {"x-api-key": KEY}):
+        wait_until(lambda: metrics(guarded)["requests_waiting"] > 20)
+        assert guarded.post(CHAT, json=HELLO | {"max_tokens": 1}).status_code == 200
+        assert metrics(guarded)["requests_waiting"] > 20
+    wait_until(lambda: metrics(guarded)["requests_running"] == metrics(guarded)["requests_waiting"] == 0)
 
 
 @pytest.mark.parametrize("path", [CHAT, INFER])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.project import ROOT
+from tests.support.project import ROOT, on_mlrun
 
 FILES = {
     "hosts/mlrun/compat/mlrun.py": [
@@ -43,7 +43,7 @@ def used_in(file):
     return names
 
 
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("file", [on_mlrun(file) if "mlrun" in file else file for file in FILES])
 def test_no_private_name_has_moved(file):
     known = set(re.findall(r"\b_\w+", "".join(map(source_of, FILES[file]))))
     assert used_in(file) - known == set()
@@ -53,6 +53,7 @@ def test_torch_has_its_private_operators():
     assert [name for name in used_in("system/torch_compat.py") if not hasattr(torch.ops.mkldnn, name)] == []
 
 
+@pytest.mark.mlrun
 def test_nuclios_sdk_keeps_the_way_to_its_wrapper():
     assert "_control_callback" in used_in("hosts/mlrun/compat/nuclio.py") & private_names(
         source_of("nuclio_sdk")

@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # The libraries read these once, when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
-import mlrun
 import openai
 import pytest
 
@@ -13,7 +12,7 @@ from genai_serving.core.errors import ModelError
 from genai_serving.ray import application
 from genai_serving.server import Server
 from tests.support.command import left_open, serving
-from tests.support.project import copy_project
+from tests.support.project import copy_project, on_mlrun
 from tests.support.senders import over_http, through_mock, through_runpod
 from tests.support.spy import wait_until
 
@@ -55,7 +54,7 @@ def comparable(status, text):
     return "".join(read(frame[6:])["choices"][0]["delta"].get("content", "") for frame in frames), done
 
 
-@pytest.fixture(params=["embedded", "project", "mock", "runpod", "ray"])
+@pytest.fixture(params=["embedded", on_mlrun("project"), on_mlrun("mock"), "runpod", "ray"])
 def send(request, tmp_path, smol):
     project = copy_project(tmp_path, models={"smol": str(smol)})
     with ExitStack() as stack:
@@ -65,6 +64,8 @@ def send(request, tmp_path, smol):
             case "project":
                 yield over_http(stack.enter_context(serving("--project", project))[0])
             case "mock":
+                import mlrun
+
                 yield through_mock(
                     mlrun.load_project(str(project)).get_function("genai-serving").to_mock_server()
                 )

@@ -2,7 +2,6 @@
 
 import json
 
-import mlrun
 import numpy as np
 import pytest
 import safetensors.torch
@@ -13,7 +12,6 @@ from torch.nn.functional import layer_norm, normalize
 from genai_serving.backends.loading import load_backend
 from genai_serving.core.errors import InvalidRequestError, ModelError
 from genai_serving.core.settings import ModelSettings
-from genai_serving.mlrun import remember_artifacts
 from genai_serving.prepare.source import find_source
 from tests.support.project import copy_project
 
@@ -118,7 +116,12 @@ def test_what_would_give_other_vectors_is_refused(minilm, tmp_path, modules, opt
         load_backend(ModelSettings(model=str(write_folder(tmp_path, minilm, modules, **options))))
 
 
+@pytest.mark.mlrun
 def test_an_artifact_keeps_its_sub_folders(minilm, tmp_path, monkeypatch):
+    import mlrun
+
+    from genai_serving.mlrun import remember_artifacts
+
     monkeypatch.chdir(copy_project(tmp_path))
     remember_artifacts()
     project = mlrun.new_project("embeddings", context="src", save=False)

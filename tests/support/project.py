@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
@@ -10,6 +11,11 @@ SENTIMENT = {
     "model": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "task": "text-classification",
 }
+
+
+def on_mlrun(*values):
+    """A case of a parametrised test that needs MLRun."""
+    return pytest.param(*values, marks=pytest.mark.mlrun)
 
 
 def copy_project(folder, **parameters):

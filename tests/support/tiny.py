@@ -13,6 +13,7 @@ import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors, trainers
 
 from tests.support import warm
+from tests.support.project import ROOT
 
 VOCABULARY = 640
 WINDOW = 2047
@@ -171,7 +172,7 @@ def write_export(source, folder, *options, precision="fp32", provider="cpu"):
 
 def write_early_export(source, folder, precision, provider="cpu", rotary="inside"):
     """A folder as Microsoft published Phi-3's."""
-    early = Path(sys.prefix, "early-builder")
+    early, python = ROOT / ".venv/early-builder", ROOT / ".venv/mlrun/bin/python"
     assert early.is_dir(), "`make test` installs the early builder"
     staged = shutil.copytree(source, folder.with_name(f"{folder.name}-source"))
     config = json.loads((source / "config.json").read_text())
@@ -183,9 +184,7 @@ def write_early_export(source, folder, precision, provider="cpu", rotary="inside
 
     script = Path(__file__).with_name("early_export.py")
     environment = os.environ | {"PYTHONPATH": str(early), "HF_HUB_OFFLINE": "1", "HF_TOKEN": "unused"}
-    subprocess.run(
-        [sys.executable, script, staged, folder, precision, provider, rotary], env=environment, check=True
-    )
+    subprocess.run([python, script, staged, folder, precision, provider, rotary], env=environment, check=True)
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
         shutil.copy(staged / name, folder)
     add_remote_code(folder)

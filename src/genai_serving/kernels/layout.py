@@ -5,12 +5,13 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Words = NDArray[np.int16]
-SignedBytes = NDArray[np.int8]
-Bytes = NDArray[np.uint8]
-Sums = NDArray[np.int32]
-Indexes = NDArray[np.int64]
+# `element_type` reads these. `NDArray` would give it other arguments from one NumPy to the next.
+Floats = np.ndarray[tuple[Any, ...], np.dtype[np.float32]]
+Words = np.ndarray[tuple[Any, ...], np.dtype[np.int16]]
+SignedBytes = np.ndarray[tuple[Any, ...], np.dtype[np.int8]]
+Bytes = np.ndarray[tuple[Any, ...], np.dtype[np.uint8]]
+Sums = np.ndarray[tuple[Any, ...], np.dtype[np.int32]]
+Indexes = np.ndarray[tuple[Any, ...], np.dtype[np.int64]]
 
 # A vector holds this many floats, or as many groups of four bytes.
 LANES = 16

@@ -57,7 +57,7 @@ def round_to_eight(weights: Floats) -> tuple[Levels, Floats]:
     cannot happen while each such pair of weights sums to at most 128 in size.
     """
     scales = np.maximum(_peaks(weights[:, ::2] + weights[:, 1::2]), _peaks(weights)) / TOP_LEVEL
-    return np.rint(weights / scales[:, None]).astype(np.int8), scales
+    return np.rint(weights / scales[:, None]).astype(np.int8), scales.astype(np.float32)
 
 
 def second_moments(rows: Floats) -> Floats:

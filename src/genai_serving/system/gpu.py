@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -10,10 +11,9 @@ import onnxruntime
 from genai_serving.core.errors import ModelError
 
 PROVIDER = "CUDAExecutionProvider"
-INSTALL = (
-    "pip uninstall -y onnxruntime onnxruntime-genai && "
-    "pip install 'onnxruntime-genai-cuda==0.18.*' 'onnxruntime-gpu==1.32.*'"
-)
+# By the CPU wheel that each replaces. The newest CUDA builds can be older than those.
+WHEELS = {"onnxruntime": "onnxruntime-gpu==1.32.*", "onnxruntime-genai": "onnxruntime-genai-cuda==0.18.*"}
+INSTALL = f"pip uninstall -y {shlex.join(WHEELS)} && pip install {shlex.join(WHEELS.values())}"
 # Those wheels are built for CUDA 13, with kernels for these cards and no PTX for others.
 _LEAST_DRIVER = 580
 _CAPABILITIES = ("7.5", "8.0", "8.6", "8.9", "9.0", "12.0")

@@ -7,6 +7,7 @@ import pytest
 from genai_serving.core.errors import ModelError
 from genai_serving.hosts.mlrun.deploy.folder import load_function
 from tests.support.command import serving
+from tests.support.project import copy_project
 from tests.support.senders import over_http
 
 SETUP = """
@@ -74,3 +75,14 @@ def test_a_folder_with_nothing_but_a_list_of_models(tmp_path, smol):
             in over_http(url)("/v2/models/smol/infer", {"inputs": ["What is the capital of France?"]})[1]
         )
     assert [file.name for file in tmp_path.iterdir()] == ["project.yaml"]
+
+
+def test_a_project_file_reads_the_same_as_windows_saves_it_or_is_named(tmp_path):
+    file = copy_project(tmp_path) / "project.yaml"
+    text = file.read_text()
+    clean = load_function(tmp_path, None, {}).spec.graph["local"].to_dict()
+    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert load_function(tmp_path, None, {}).spec.graph["local"].to_dict() == clean
+    file.write_text(text, encoding="utf-16")
+    with pytest.raises(ModelError, match=r"project\.yaml is not YAML in UTF-8"):
+        load_function(tmp_path, None, {})

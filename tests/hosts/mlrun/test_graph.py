@@ -106,7 +106,7 @@ def test_the_default_project_and_its_gpu_switch(load_project):
     spec, arguments = phi3(gpu=True)
     assert (spec.image, spec.resources["limits"]["nvidia.com/gpu"]) == ("mlrun/mlrun-gpu", 1)
     assert (arguments["model_path"], arguments["device"]) == ("cuda/cuda-int4-rtn-block-32", "cuda")
-    assert "onnxruntime-genai-cuda==" in spec.build.commands[1]
+    assert "onnxruntime-genai-cuda==0.18" in spec.build.commands[1]
     assert "onnxruntime-gpu==1.32" in spec.build.commands[1]
 
 

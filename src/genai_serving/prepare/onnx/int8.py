@@ -85,7 +85,7 @@ class _Quantiser(Editor):
         weight_energy = np.mean([channel_energy(matrix) for matrix in weights], axis=0)
         smoothing = smoothing_for(activation_energy, weight_energy)
 
-        activations = self._scaled(source, 1 / smoothing, readers=len(projections))
+        activations = self._scaled(source, np.reciprocal(smoothing), readers=len(projections))
         # Attention averages its values, which leaves no outliers to spread.
         rotate = (producer := source.producer()) is None or producer.op_type != "GroupQueryAttention"
         if rotate:

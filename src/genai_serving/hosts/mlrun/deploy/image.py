@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from genai_serving.core.settings import ModelSettings, Origin
+from genai_serving.system.gpu import WHEELS
 
 
 def install_commands(*, gpu: bool) -> list[str]:
@@ -41,7 +42,5 @@ def _requirements(*, gpu: bool) -> list[str]:
                 pinned[requirement.name] = f"=={Version(metadata.version(requirement.name)).public}"
             except metadata.PackageNotFoundError:
                 pinned[requirement.name] = str(requirement.specifier)
-    if gpu:
-        pinned["onnxruntime-genai-cuda"] = pinned.pop("onnxruntime-genai")
-        pinned["onnxruntime-gpu"] = pinned.pop("onnxruntime")
-    return [name + version for name, version in pinned.items()]
+    replaced = WHEELS if gpu else {}
+    return [replaced.get(name, name + version) for name, version in pinned.items()]
