@@ -53,13 +53,13 @@ async def measure(url, workload, bodies):
 
 
 def peak_memory(url):
-    """Megabytes, if the server runs on this Linux machine."""
+    """Megabytes, with its child processes, if the server runs on this Linux machine."""
     address = urlsplit(url)
     for socket in psutil.net_connections("tcp") if address.hostname in ("127.0.0.1", "localhost") else []:
         if socket.status == "LISTEN" and socket.laddr.port == address.port and socket.pid:
-            return (
-                int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{socket.pid}/status").read_text())[1]) // 1024
-            )
+            server = psutil.Process(socket.pid)
+            states = (Path(f"/proc/{each.pid}/status") for each in (server, *server.children(recursive=True)))
+            return sum(int(re.search(r"VmHWM:\s+(\d+)", each.read_text())[1]) for each in states) // 1024
     return "unknown"
 
 

@@ -1,5 +1,6 @@
-"""llama.cpp and OpenVINO GenAI, set up once in a folder of their own, and started on loopback."""
+"""The other servers, on loopback. llama.cpp and OpenVINO GenAI are set up once, in a folder of their own."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import psutil
 
 from genai_serving.system import machine
 
@@ -22,6 +24,13 @@ _CMAKE = [
     "-DLLAMA_USE_PREBUILT_UI=OFF",
     "-DLLAMA_BUILD_TESTS=OFF",
 ]
+_VLLM = ["-m", "vllm.entrypoints.openai.api_server", "--dtype", "bfloat16", "--host", "127.0.0.1"]
+_VLLM_VARIABLES = [
+    "VLLM_NO_USAGE_STATS=1",
+    "VLLM_HOST_IP=127.0.0.1",
+    "GLOO_SOCKET_IFNAME=lo",
+    "VLLM_CPU_KVCACHE_SPACE=2",
+]
 
 
 class Peers:
@@ -34,23 +43,34 @@ class Peers:
         )
         self._threads = machine.usable_cores()
 
-    def commands(self, model: Path, name: str):
-        """For each peer, a function from a port to the command that serves the safetensors in `model`."""
+    def commands(self, model: Path, name: str, ik: Path | None = None, vllm: Path | None = None):
+        """For each peer, a function from a port to the command that serves the safetensors in `model`.
+
+        `ik` is ik_llama.cpp's `llama-server`, and `vllm` is a Python that has vLLM's CPU build.
+        """
         self._once("installed", self._install)
         self._once("built", self._build)
         self._once(f"{name}-converted", lambda: self._convert(model, name))
-        llama = [self._llama / "build/bin/llama-server", "-m", self._folder / f"{name}-q4_0.gguf"]
-        llama += ["-t", self._threads, "-np", 16, "-c", 40960, "--host", "127.0.0.1"]
+        gguf = ["-m", self._folder / f"{name}-q4_0.gguf", "-t", self._threads, "--host", "127.0.0.1"]
+        llama = [self._llama / "build/bin/llama-server", *gguf, "-np", 16, "-c", 40960]
         openvino = [
             self._bin / "python",
             Path(__file__).with_name("openvino_server.py"),
             self._folder / f"{name}-ov",
         ]
-        return {
+        commands = {
             "llama.cpp Q4_0": lambda port: [*llama, "--port", port],
             "with n-grams": lambda port: [*llama, "--port", port, "--spec-type", "ngram-simple"],
             "OpenVINO int8": lambda port: [*openvino, port, self._threads],
         }
+        if ik:  # with one slot, since it is far slower with more
+            options = ["-rtr", "--cache-ram", 0, "-c", 4096]
+            commands["ik_llama.cpp Q4_0"] = lambda port: [ik, *gguf, *options, "--port", port]
+        if vllm:
+            cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: self._threads]))
+            start = ["env", *_VLLM_VARIABLES, f"VLLM_CPU_OMP_THREADS_BIND={cores}", vllm, *_VLLM]
+            commands["vLLM bf16"] = lambda port: [*start, "--model", model, "--port", port]
+        return commands
 
     def _install(self):
         # OpenVINO's tools send telemetry unless this file says no.
@@ -98,6 +118,8 @@ def running(command):
                 time.sleep(0.5)
             yield url
         finally:
+            for child in psutil.Process(server.pid).children(recursive=True):
+                child.kill()
             server.kill()
 
 

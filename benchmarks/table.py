@@ -19,20 +19,20 @@ from genai_serving.prepare.cache import prepared_folder
 from genai_serving.prepare.source import find_source
 from tests.support.command import serving
 
-COLOURS = ["#0b6bcb", "#8a8f98", "#b9bdc4", "#e0a458"]
+COLOURS = ["#0b6bcb", "#8a8f98", "#b9bdc4", "#e0a458", "#5f6b7a", "#7fb285"]
 
 
 def draw(speeds, servers, file):
     figure = Figure(figsize=(7.5, 3.2), layout="constrained")
-    axes, places = figure.subplots(), np.arange(len(speeds))
+    axes, places, width = figure.subplots(), np.arange(len(speeds)), 0.8 / len(servers)
     for index, (server, heights) in enumerate(zip(servers, zip(*speeds.values(), strict=True), strict=True)):
-        bars = axes.bar(places + index / 5, heights, 0.19, label=server, color=COLOURS[index])
+        bars = axes.bar(places + index * width, heights, width, label=server, color=COLOURS[index])
         if index == 0:
             axes.bar_label(bars, fmt="%.2f")
-    axes.set_xticks(places + (len(servers) - 1) / 10, speeds)
+    axes.set_xticks(places + (len(servers) - 1) * width / 2, speeds)
     axes.set_ylabel("Speed over the best peer's")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(servers), frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(file, metadata={"Date": None, "Creator": None})
 
@@ -44,13 +44,15 @@ def main():
     parser.add_argument(
         "--without", nargs="+", default=[], metavar="PEER", help="by its heading in the table"
     )
+    parser.add_argument("--ik", type=Path, help="ik_llama.cpp's llama-server")
+    parser.add_argument("--vllm", type=Path, help="a Python that has vLLM's CPU build")
     parser.add_argument("--chart", help="an SVG file to write")
     add_options(parser)
     options = parser.parse_args()
 
     settings = ModelSettings(model=options.model)
     peers = Peers(options.peers.absolute()).commands(
-        find_source(settings, "cpu").absolute(), Path(options.model).name
+        find_source(settings, "cpu").absolute(), Path(options.model).name, options.ik, options.vllm
     )
     with ExitStack() as stack:
         # Prepared beforehand, as the peers' files are, so that the peak memory is that of serving.

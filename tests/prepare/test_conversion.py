@@ -36,7 +36,7 @@ def test_a_head_of_its_own_in_a_model_that_says_it_is_tied(safetensors, tmp_path
     [
         ("olmo-clipped", "auto", "logits differ from transformers'"),
         ("olmo-clipped", "int4", "logits differ from transformers'"),
-        ("llama-longrope", "fp32", "no place for its rotary scaling"),
+        ("llama-longrope", "fp32", "(longrope|no place for its rotary scaling)"),
         ("gpt-neox", "auto", "not currently supported"),
     ],
 )

@@ -19,7 +19,7 @@ def assert_agrees_with_transformers(runner, source, rows):
 
 
 @pytest.mark.parametrize(
-    "family", ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "phi4", "phi4-mini"]
+    "family", ["llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "phi4", "phi4-mini"]
 )
 def test_family(safetensors, family):
     runner = open_runner(safetensors(family), precision="fp32")

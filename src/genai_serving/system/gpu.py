@@ -12,7 +12,7 @@ from genai_serving.core.errors import ModelError
 
 PROVIDER = "CUDAExecutionProvider"
 # By the CPU wheel that each replaces. The newest CUDA builds can be older than those.
-WHEELS = {"onnxruntime": "onnxruntime-gpu==1.32.*", "onnxruntime-genai": "onnxruntime-genai-cuda==0.18.*"}
+WHEELS = {"onnxruntime-genai": "onnxruntime-genai-cuda==0.18.*", "onnxruntime": "onnxruntime-gpu==1.32.*"}
 INSTALL = f"pip uninstall -y {shlex.join(WHEELS)} && pip install {shlex.join(WHEELS.values())}"
 # Those wheels are built for CUDA 13, with kernels for these cards and no PTX for others.
 _LEAST_DRIVER = 580

@@ -47,7 +47,8 @@ def test_a_body_saved_on_windows(post, encoding):
     [
         (b"{", "not valid JSON"),
         (b"\xff\xfe\xfd", "not valid JSON"),
-        (b"[" * 5000, "max_depth"),
+        (b'{"a":' * 5000 + b"1" + b"}" * 5000, "max_depth"),
+        (b"[" * 900_000, "max_depth"),
         ([], "body: should be a JSON object"),
         ({}, "inputs: Field required"),
         ({"inputs": "Hi"}, "inputs: Input should be a valid list"),
@@ -59,7 +60,8 @@ def test_a_body_saved_on_windows(post, encoding):
         ({"inputs": ["Hi"], "search_options": {"temperature": float("nan")}}, "temperature"),
         ({"inputs": ["Hi"], "search_options": {"max_length": 5}}, "max_length is 5"),
         ({"inputs": ["Hi", "word " * 9000]}, "context is 8192"),
-        ({"inputs": ["word " * 500_000]}, "has at least"),
+        ({"inputs": ["word " * 300_000]}, "has at least"),
+        ({"inputs": ["word " * 500_000]}, "max_prompt_bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

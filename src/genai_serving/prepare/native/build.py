@@ -35,6 +35,12 @@ log = logging.getLogger(__name__)
 
 # How far an export's own logits may lie from those of what was read. Its int4 kernel rounds activations.
 _READING_TOLERANCE = {"fp32": 0.001, "int4": 0.03}
+# Ranking the groups of matrices takes a pass for each, so it reads only this much of the sample.
+_RANKING_TOKENS = 128
+_PASS_TOKENS = 256
+
+# The divergence of a choice of widths, on as many of the sample's tokens as are asked for, or on all.
+Measure = Callable[[Widths, int | None], float]
 
 
 class BeyondGateError(NotNativeError):
@@ -66,9 +72,9 @@ def build_native(source: Path, plan: Plan, origin: str, folder: Path) -> Manifes
             if not difference <= _READING_TOLERANCE.get(export.precision, 0):
                 raise NotNativeError(f"its graph does more than was read from it (KL {difference:.3f})")
 
-        def measure(widths: Widths) -> float:
+        def measure(widths: Widths, tokens: int | None) -> float:
             runner = NativeRunner(decoder, draft.arrays(widths), resources_for(len(sample)))
-            return divergence(draft.logits, logits_of(runner, sample))
+            return divergence(draft.logits[:tokens], logits_of(runner, sample[:tokens], _PASS_TOKENS))
 
         with stage("Comparing it with the source's weights"):
             widths, difference = _choose(draft, plan, measure)
@@ -97,33 +103,35 @@ def _check_sizes(decoder: Decoder) -> None:
         )
 
 
-def _choose(draft: Draft, plan: Plan, measure: Callable[[Widths], float]) -> tuple[Widths, float]:
+def _choose(draft: Draft, plan: Plan, measure: Measure) -> tuple[Widths, float]:
     """The narrowest that pass: all at six bits, a mix that passes the same gate, or all at eight."""
     found = {}
     for bits in plan.widths:
-        found[bits] = difference = measure(dict.fromkeys(draft.sizes, bits))
+        found[bits] = difference = measure(dict.fromkeys(draft.sizes, bits), None)
         passed = passes_gate(bits, difference, "the source")
         if bits == 8 and found.get(6) and difference <= GATES[6]:
-            return _mix(draft, found[6], measure)
+            return _mix(draft, measure)
         if passed or not plan.gated:
             return dict.fromkeys(draft.sizes, bits), difference
     raise BeyondGateError(f"int{plan.widths[-1]} is above the quality gate")
 
 
-def _mix(draft: Draft, at_six: float, measure: Callable[[Widths], float]) -> tuple[Widths, float]:
+def _mix(draft: Draft, measure: Measure) -> tuple[Widths, float]:
     """Widens each kind of matrix in each half of the layers, in the order of what it gains for its size."""
     groups = defaultdict(list)
     for name in draft.sizes:
         layer, _, kind = name.partition(".")
         groups[kind, name != HEAD and 2 * int(layer) >= len(draft.decoder.layers)].append(name)
     widths = dict.fromkeys(draft.sizes, 6)
+    at_six = measure(widths, _RANKING_TOKENS)
 
     def gain(names: list[str]) -> float:
-        return (at_six - measure(widths | dict.fromkeys(names, 8))) / sum(draft.sizes[name] for name in names)
+        wider = measure(widths | dict.fromkeys(names, 8), _RANKING_TOKENS)
+        return (at_six - wider) / sum(draft.sizes[name] for name in names)
 
     for names in sorted(groups.values(), key=gain, reverse=True):
         widths |= dict.fromkeys(names, 8)
-        if (difference := measure(widths)) <= GATES[6]:
+        if (difference := measure(widths, None)) <= GATES[6]:
             break
     wide = sum(size for name, size in draft.sizes.items() if widths[name] == 8) / sum(draft.sizes.values())
     log.info("With %.0f%% of the weights in int8, it has KL %.4f", 100 * wide, difference)
