@@ -36,7 +36,8 @@ async def stream(session, url, body):
 
 
 async def measure(url, workload, bodies):
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3600)) as session:
+    connections = aiohttp.TCPConnector(force_close=True)  # some peers close one after a stream, unannounced
+    async with aiohttp.ClientSession(connector=connections, timeout=aiohttp.ClientTimeout(3600)) as session:
         async with session.get(f"{url}/v1/models") as response:
             model = (await response.json())["data"][0]["id"]
         await stream(session, url, bodies[0][0] | {"model": model, "messages": WARM_UP, "max_tokens": 4})

@@ -34,7 +34,7 @@ PATIENCE = {"recording": 20}
 
 def recording(minutes):
     samples = np.resize(decode_audio(SPEECH.read_bytes(), 16_000, 60), minutes * 60 * 16_000)
-    return base64.b64encode(recorded(samples, "ogg")).decode()
+    return base64.b64encode(recorded(samples, "ogg", bit_rate=16_000)).decode()
 
 
 def cases(prose):

@@ -16,11 +16,11 @@ class _Pipe(io.BytesIO):
         return False
 
 
-def recorded(samples, container, *, piped=False, layout="mono", rate=RATE):
+def recorded(samples, container, *, piped=False, layout="mono", rate=RATE, **codec):
     file = _Pipe() if piped else io.BytesIO()
     fragmented = {"movflags": "frag_keyframe+empty_moov"} if piped and container == "ipod" else {}
     with av.open(file, "w", container, options=fragmented) as output:
-        stream = output.add_stream(_CODECS.get(container, container), rate=rate, layout=layout)
+        stream = output.add_stream(_CODECS.get(container, container), rate=rate, layout=layout, **codec)
         channels = np.tile(np.float32(samples), (av.AudioLayout(layout).nb_channels, 1))
         for start in range(0, len(samples), 1000):
             frame = av.AudioFrame.from_ndarray(channels[:, start : start + 1000].copy(), "fltp", layout)

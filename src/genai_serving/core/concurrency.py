@@ -7,10 +7,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+# Thousands of first steps in one turn of the event loop would keep other requests waiting.
+_STARTED_AT_ONCE = 64
+
 
 async def all_of(awaitables: Iterable[Awaitable[T]]) -> list[T]:
-    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    tasks: list[asyncio.Future[T]] = []
     try:
+        for awaitable in awaitables:
+            tasks.append(asyncio.ensure_future(awaitable))
+            if len(tasks) % _STARTED_AT_ONCE == 0:
+                await asyncio.sleep(0)
         return await asyncio.gather(*tasks)
     finally:
         for task in tasks:

@@ -1,6 +1,7 @@
 """A server process of our own."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import resource
@@ -98,6 +99,7 @@ async def _serve(app: App, service: Service, listener: socket.socket) -> None:
     log.info("Serving %s at %s", ", ".join(service.models) or "the graph", url)
     log.info("Try it: %s", example(service, url))
     _allow_many_connections()
+    gc.freeze()  # a full collection would walk every library's objects, while all requests wait
     await http_server(app, log_level="warning").serve([listener])
 
 
