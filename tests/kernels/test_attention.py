@@ -52,10 +52,14 @@ class Case:
         weights = np.exp(scores) * ((distance >= 0) & (distance < self.window))
         return np.hstack(weights / weights.sum(-1, keepdims=True) @ values.swapaxes(0, 1))
 
-    def actual(self, run, sequences, steps):
-        """Each step says how many more tokens of each sequence it takes. Pages are dealt out at random."""
+    def actual(self, run, sequences, steps, shared=0):
+        """Each step says how many more tokens of each sequence it takes. Pages are dealt out at random,
+        and the first `shared` tokens have the same ones in every sequence.
+        """
         counts = [-(-len(qkv) // PAGE) for qkv, _ in sequences]
         tables = np.split(np.random.default_rng(0).permutation(sum(counts)), np.cumsum(counts))
+        for table in tables[1 : len(sequences)]:
+            table[: shared // PAGE] = tables[0][: shared // PAGE]
         results, done = [[] for _ in sequences], [0] * len(sequences)
         with guarded() as guard:
             pages = guard(
@@ -120,6 +124,24 @@ def test_attention_is_right_and_the_same_however_it_is_cut(run, case, steps):
     for sequence, attended in zip(sequences, case.actual(run, sequences, steps), strict=True):
         np.testing.assert_allclose(attended, case.expected(*sequence), atol=1e-3)
         np.testing.assert_array_equal(attended, case.actual(run, [sequence], [[len(attended)]])[0])
+
+
+@pytest.mark.parametrize("window", [9, SEGMENT + 40, 10**6])
+@pytest.mark.parametrize("shared", [SEGMENT, 2 * SEGMENT])
+def test_rows_that_share_a_prefix_get_what_they_would_alone(run, window, shared):
+    case = Case(ops.Heads(2, 3, 16), window=window)
+    steps = [(shared + 70, shared, shared + SEGMENT + 3), (1, 1, 1), (5, 1, 4), (20, 4, 2)]
+    sequences = [case.sequence(sum(counts)) for counts in zip(*steps, strict=True)]
+    for qkv, angles in sequences:
+        qkv[:shared], angles[:shared] = (part[:shared] for part in sequences[0])
+    for sequence, attended in zip(sequences, case.actual(run, sequences, steps, shared), strict=True):
+        np.testing.assert_array_equal(attended, case.actual(run, [sequence], [[len(attended)]])[0])
+
+
+def test_a_shared_segment_is_one_task():
+    placement = new_placement(512, 100, 100)
+    place(placement, [Stretch(SEGMENT + 5, 1, [*range(SEGMENT // PAGE), 50 + row]) for row in range(8)])
+    assert placement.span_count.now[0] == 1 + 8
 
 
 @pytest.mark.parametrize("size", [0, 1e-6, 1, 1e4])

@@ -96,7 +96,7 @@ class Queries(NamedTuple):
     scales: Floats
 
 
-# A span is some rows of one sequence, and the segments of its context that one task reads for them.
+# A span is some rows, and the segments that one task reads for them. The rows have the same pages there.
 FIRST_ROW, ROW_COUNT, FIRST_SEGMENT, END_SEGMENT, FIRST_PARTIAL, SPAN_FIELDS = range(6)
 # A row has its position, the start of its sequence's page table, and the places of its partial results.
 POSITION, TABLE, PARTIAL, PARTIAL_COUNT, PARTIAL_STRIDE, ROW_FIELDS = range(6)

@@ -123,15 +123,13 @@ def run_task(attend: Attend, task: int, tasks: int, scratch: Bytes) -> None:
     for segment in range(span[FIRST_SEGMENT], span[END_SEGMENT]):
         for first in range(0, count, _QUERIES):
             block = min(_QUERIES, count - first)
-            start = (
-                max(segment * SEGMENT, place[POSITION] + first // group + 1 - attend.window) // PAGE * PAGE
-            )
-            end = min((segment + 1) * SEGMENT, place[POSITION] + (first + block - 1) // group + 1)
+            start, end = _reach(attend, place, first // group, (first + block - 1) // group + 1)
+            start, end = max(segment * SEGMENT, start) // PAGE * PAGE, min((segment + 1) * SEGMENT, end)
             if start >= end:
                 continue
             _score(attend, head, table, start, end, first_query + first, block, work)
             for i in range(block):
-                seen = place[POSITION] + (first + i) // group + 1 - start
+                seen = place[(first + i) // group * ROW_FIELDS + POSITION] + 1 - start
                 scale = attend.scale * attend.queries.scales[first_query + first + i]
                 _soften(work, i, end - start, seen - attend.window, seen, scale, attend.cap, size)
             _weigh(attend, head, table, start, end, block, work)
@@ -140,6 +138,16 @@ def run_task(attend: Attend, task: int, tasks: int, scratch: Bytes) -> None:
                 _fold(
                     partials[(token * kv_heads * group + member) * width :], work.partials[i * width :], size
                 )
+
+
+@inlined
+def _reach(attend: Attend, places: Indexes, first_row: int, end_row: int) -> tuple[int, int]:
+    """From the first token that any of these rows sees, to just past the last."""
+    low = high = places[first_row * ROW_FIELDS + POSITION]
+    for row in range(first_row + 1, end_row):
+        position = places[row * ROW_FIELDS + POSITION]
+        low, high = min(low, position), max(high, position)
+    return low + 1 - attend.window, high + 1
 
 
 @inlined
