@@ -27,7 +27,7 @@ from tests.support.logits import open_runner, random_tokens
 PASSES = {
     "256 tokens after 1,024": [Chunk(0, 1024, random_tokens(256), 1)],
     "16 rows": [Chunk(slot, 270 + 3 * slot, [5], 1) for slot in range(16)],
-    "4 drafted tokens": [Chunk(16, 200, [5] * 4, 4)],
+    "1 row, 3 drafted tokens": [Chunk(16, 200, [5] * 4, 4)],
     "1 row": [Chunk(16, 200, [5], 1)],
     "256 tokens": [Chunk(17, 0, random_tokens(256), 1)],
 }
